@@ -1,0 +1,233 @@
+//! Cuts a variable's time axis into spans, and each span's grid into patches. A tile is one patch over one span.
+//!
+//! Spans end at file boundaries. Where the cache folder already holds a span of the same files, its ends are kept, so
+//! that an append leaves the old tiles in use.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Area, DiskCache};
+use crate::digest::{self, Digest};
+use crate::error::Result;
+use crate::grid::{self, Dims, Region};
+use crate::model::{Slab, Variable};
+use crate::pool;
+use crate::source::Source;
+use crate::values::DType;
+
+/// Part of every key: raise it when the bytes of a tile change their meaning.
+const TILE_FORMAT: Digest = 1;
+const SPAN_STEPS: u64 = 8192;
+const TILE_BYTES: u64 = 2 << 20;
+/// Once appends have left more short spans than this in the place of one, they are joined.
+const MOST_FRAGMENTS: usize = 16;
+
+/// A span's folder. `files` says which files it is made of, and `state` what they held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct SpanKey {
+    head: u64,
+    units: usize,
+    files: u64,
+    pub(super) state: Digest,
+}
+
+impl Display for SpanKey {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:016x}-{:x}-{:016x}-{:032x}", self.head, self.units, self.files, self.state)
+    }
+}
+
+impl SpanKey {
+    fn parse(name: &str) -> Option<Self> {
+        let numbers: Vec<u128> =
+            name.split('-').map(|part| u128::from_str_radix(part, 16).ok()).collect::<Option<_>>()?;
+        let [head, units, files, state] = numbers[..] else { return None };
+        Some(Self { head: head as u64, units: units as usize, files: files as u64, state })
+            .filter(|key| key.to_string() == name)
+    }
+}
+
+/// A slab, or a piece of a long one.
+struct Unit {
+    steps: Range<u64>,
+    /// Which variable of which files this is, whatever they hold.
+    name: u64,
+    digest: Digest,
+    sources: Vec<Arc<Source>>,
+    /// The stored type, the chunk with 1 along the axis, and whether it is uncompressed.
+    form: (DType, Dims, bool),
+}
+
+pub(crate) struct Span {
+    pub steps: Range<u64>,
+    pub axis: usize,
+    pub dtype: DType,
+    /// A source chunk, with 1 along the axis. Patches do not cross these.
+    pub column: Dims,
+    pub patch: Dims,
+    pub sources: Vec<Arc<Source>>,
+    /// The key before the state of the sources is added.
+    stem: SpanKey,
+    /// The key, the drift at which it was made, and whether the sources were confirmed since.
+    current: Mutex<Option<(SpanKey, u64, bool)>>,
+}
+
+pub(crate) struct Spans {
+    pub spans: Vec<Span>,
+    /// Warmed spans that start at one of this variable's files.
+    pub pinned: Vec<SpanKey>,
+}
+
+impl Spans {
+    /// With `rebuilding`, even warmed fragments are joined.
+    pub fn of(variable: &Variable, disk: &DiskCache, rebuilding: bool) -> Result<Self> {
+        let units = units(variable, &variable.slabs()?);
+        let mut existing: HashMap<u64, Vec<(bool, SpanKey)>> = HashMap::new();
+        for area in [Area::Warm, Area::Tiles] {
+            for key in disk.groups(area).iter().filter_map(|name| SpanKey::parse(name)) {
+                existing.entry(key.head).or_default().push((area == Area::Warm, key));
+            }
+        }
+        let starting_at = |at: usize| existing.get(&units[at].name).into_iter().flatten();
+        // Whether the best span found at a unit is warmed, and its length.
+        let found_at = |at: usize| {
+            let fits = |key: &SpanKey| {
+                let run = units[at..].get(..key.units).filter(|run| joinable(run) == run.len());
+                run.is_some_and(|run| !run.is_empty() && files_of(run) == key.files)
+            };
+            starting_at(at).filter(|found| fits(&found.1)).map(|found| (found.0, found.1.units)).max()
+        };
+        let (mut spans, mut at) = (Vec::new(), 0);
+        while at < units.len() {
+            let long_enough = units[at..].iter().position(|unit| unit.steps.end - units[at].steps.start >= SPAN_STEPS);
+            let natural = joinable(&units[at..long_enough.map_or(units.len(), |last| at + last + 1)]);
+            let found: Vec<(usize, (bool, usize))> =
+                (0..natural).filter_map(|i| Some((i, found_at(at + i)?))).collect();
+            let kept =
+                |found_here: &&(usize, (bool, usize))| found.len() <= MOST_FRAGMENTS || found_here.1.0 && !rebuilding;
+            let len = match found.iter().find(kept) {
+                Some(&(0, (_, len)) | &(len, _)) => len,
+                None => natural,
+            };
+            spans.push(Span::new(variable, &units[at..at + len]));
+            at += len;
+        }
+        let pinned = (0..units.len()).flat_map(starting_at).filter(|found| found.0).map(|found| found.1).collect();
+        Ok(Self { spans, pinned })
+    }
+
+    pub fn over(&self, steps: &Range<u64>) -> impl Iterator<Item = &Span> {
+        let (first, end) = (self.spans.partition_point(|span| span.steps.end <= steps.start), steps.end);
+        self.spans[first..].iter().take_while(move |span| span.steps.start < end)
+    }
+
+    /// The warmed spans that `key` has replaced: the same files in another state.
+    pub fn outdated_by(&self, key: SpanKey) -> impl Iterator<Item = SpanKey> {
+        self.pinned.iter().copied().filter(move |old| *old != key && SpanKey { state: key.state, ..*old } == key)
+    }
+}
+
+fn units(variable: &Variable, slabs: &[Slab]) -> Vec<Unit> {
+    let label = digest::of(&(&variable.path, variable.slab_source.is_some()));
+    let mut units = Vec::with_capacity(slabs.len());
+    for slab in slabs {
+        let Some(stored) = variable.parts_in(&slab.steps).first().and_then(|part| part.stored.as_ref()) else {
+            continue;
+        };
+        let layout = &stored.layout;
+        let mut column: Dims =
+            layout.chunks.iter().zip(&variable.shape).map(|(chunk, len)| *chunk.min(len).max(&1)).collect();
+        column[variable.axis] = 1;
+        let len = if layout.is_raw() { SPAN_STEPS } else { SPAN_STEPS.next_multiple_of(layout.chunks[variable.axis]) };
+        let files = slab.sources.iter().fold(label, |files, source| digest::join([files, source.location.digest()]));
+        for start in slab.steps.clone().step_by(len as usize) {
+            let steps = start..slab.steps.end.min(start + len);
+            let name = digest::join([files, (start - slab.steps.start).into(), (steps.end - start).into()]) as u64;
+            let form = (layout.meaning.dtype, column.clone(), layout.is_raw());
+            units.push(Unit { steps, name, digest: slab.digest, sources: slab.sources.clone(), form });
+        }
+    }
+    units
+}
+
+/// How many of the first units can share a span.
+fn joinable(units: &[Unit]) -> usize {
+    let apart = |pair: &[Unit]| pair[0].steps.end != pair[1].steps.start || pair[0].form != pair[1].form;
+    units.windows(2).position(apart).map_or(units.len(), |last| last + 1)
+}
+
+fn files_of(units: &[Unit]) -> u64 {
+    units.iter().fold(0, |files, unit| digest::join([files, unit.name.into()])) as u64
+}
+
+impl Span {
+    fn new(variable: &Variable, units: &[Unit]) -> Self {
+        let (axis, (dtype, column, raw)) = (variable.axis, units[0].form.clone());
+        let steps = units[0].steps.start..units[units.len() - 1].steps.end;
+        // Picking a sixteenth of a chunk costs next to nothing beside decoding it.
+        let pixels =
+            (TILE_BYTES / ((steps.end - steps.start) * dtype.size() as u64)).min((grid::volume(&column) / 16).max(64));
+        // An uncompressed row is one read, however many of its cells are wanted.
+        let plane: Vec<usize> =
+            (0..column.len()).rev().filter(|&dim| dim != axis).take(if raw { 1 } else { 2 }).collect();
+        let mut patch: Dims = column.iter().map(|_| 1).collect();
+        while let Some(&dim) = plane.iter().filter(|&&dim| patch[dim] < column[dim]).min_by_key(|&&dim| patch[dim]) {
+            if grid::volume(&patch) * 2 > pixels {
+                break;
+            }
+            patch[dim] = column[dim].min(patch[dim] * 2);
+        }
+        let state = units.iter().fold(TILE_FORMAT, |state, unit| digest::join([state, unit.digest, unit.name.into()]));
+        let stem = SpanKey { head: units[0].name, units: units.len(), files: files_of(units), state };
+        let mut sources: Vec<_> = units.iter().flat_map(|unit| unit.sources.iter().cloned()).collect();
+        sources.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        Self { steps, axis, dtype, column, patch, sources, stem, current: Mutex::default() }
+    }
+
+    /// The patches that a box touches, with one step along the axis.
+    pub fn patches(&self, region: &Region, shape: &[u64]) -> impl Iterator<Item = Region> {
+        let (flat, whole) = (region.with(self.axis, 0..1), Region::whole(shape));
+        flat.split(&self.column).flat_map(move |piece| {
+            let column = Region::chunk(&piece.in_chunks(&self.column).start, &self.column).intersect(&whole);
+            let within = piece.relative_to(&column.start).in_chunks(&self.patch).indices();
+            within.map(move |index| Region::chunk(&index, &self.patch).moved_by(&column.start).intersect(&column))
+        })
+    }
+
+    fn for_each_source(
+        &self,
+        due: impl Fn(&Source) -> bool,
+        work: impl Fn(&Arc<Source>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let due: Vec<_> = self.sources.iter().filter(|source| due(source)).collect();
+        pool::for_each(if due.iter().any(|source| source.is_remote()) { pool::WAITING_THREADS } else { 1 }, due, work)
+    }
+
+    /// The key for the sources as they were last seen.
+    pub fn key(&self, drift: u64) -> Result<SpanKey> {
+        let mut current = self.current.lock();
+        if let Some((key, ..)) = current.filter(|current| current.1 == drift) {
+            return Ok(key);
+        }
+        self.for_each_source(
+            |source| source.recorded.is_none() && !source.was_seen(),
+            |source| source.look().map(drop),
+        )?;
+        let state = self.sources.iter().fold(self.stem.state, |state, source| digest::join([state, source.stamp()]));
+        Ok(current.insert((SpanKey { state, ..self.stem }, drift, false)).0)
+    }
+
+    /// Tiles outlive the process that cut them, so before one is used its sources must exist and be allowed.
+    pub fn confirm(&self) -> Result<()> {
+        let mut current = self.current.lock();
+        if let Some((.., confirmed @ false)) = &mut *current {
+            self.for_each_source(|_| true, Source::confirm)?;
+            *confirmed = true;
+        }
+        Ok(())
+    }
+}

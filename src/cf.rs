@@ -1,0 +1,9 @@
+//! The CF conventions: calendars, time units, and which coordinate is which axis.
+
+mod axis;
+mod calendar;
+mod time;
+
+pub(crate) use axis::{Axis, text_attr};
+pub(crate) use calendar::{Calendar, DAY, DateTime, Instant, SECOND};
+pub(crate) use time::{Period, TimeUnits};

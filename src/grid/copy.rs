@@ -1,0 +1,203 @@
+//! The one routine that moves a box of cells between buffers.
+//!
+//! It undoes byte shuffling and big-endian order on the way, so a pixel is picked without touching the rest of a chunk.
+
+use std::marker::PhantomData;
+
+use smallvec::SmallVec;
+
+use super::Dims;
+
+/// Where a box's cells lie in a buffer, counted in cells. A stride of 0 repeats a cell.
+#[derive(Debug, Clone)]
+pub(crate) struct Walk {
+    pub first: u64,
+    pub strides: Dims,
+}
+
+/// A buffer to copy from.
+#[derive(Clone, Copy)]
+pub(crate) struct Cells<'a> {
+    pub bytes: &'a [u8],
+    pub size: usize,
+    /// Byte `k` of every cell is stored together, in plane `k`.
+    pub shuffled: bool,
+    /// The bytes of each cell must be reversed.
+    pub swapped: bool,
+}
+
+impl<'a> Cells<'a> {
+    pub fn plain(bytes: &'a [u8], size: usize) -> Self {
+        Self { bytes, size, shuffled: false, swapped: false }
+    }
+
+    /// Copies a box into a buffer that no other thread has.
+    pub fn copy_to(self, from: &Walk, buffer: &mut [u8], to: &Walk, shape: &[u64]) {
+        // SAFETY: the buffer is borrowed exclusively, and this is the only copy into it.
+        unsafe { copy(self, from, &Target::new(buffer), to, shape) }
+    }
+}
+
+/// A buffer that several threads fill at once, each its own cells.
+pub(crate) struct Target<'a> {
+    start: *mut u8,
+    len: usize,
+    buffer: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: the only access is through `copy`, whose callers keep to separate cells.
+unsafe impl Sync for Target<'_> {}
+// SAFETY: it stands for a `&mut [u8]`.
+unsafe impl Send for Target<'_> {}
+
+impl<'a> Target<'a> {
+    pub fn new(buffer: &'a mut [u8]) -> Self {
+        Self { start: buffer.as_mut_ptr(), len: buffer.len(), buffer: PhantomData }
+    }
+
+    #[expect(clippy::mut_from_ref, reason = "callers keep to separate bytes")]
+    #[inline]
+    unsafe fn bytes(&self, at: usize, len: usize) -> &mut [u8] {
+        assert!(at <= self.len && len <= self.len - at);
+        // SAFETY: in bounds as just checked, and not shared by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(at), len) }
+    }
+}
+
+/// One loop of a copy: how many cells, and the step in each buffer.
+#[derive(Clone, Copy)]
+struct Loop {
+    count: usize,
+    from: usize,
+    to: usize,
+}
+
+/// Copies a box of `shape`.
+///
+/// # Safety
+/// No other thread may copy to the same cells of `target` at the same time.
+pub(crate) unsafe fn copy(cells: Cells, from: &Walk, target: &Target, to: &Walk, shape: &[u64]) {
+    if shape.contains(&0) {
+        return;
+    }
+    let mut loops: SmallVec<[Loop; 4]> = SmallVec::new();
+    for (dim, &count) in shape.iter().enumerate().filter(|(_, count)| **count > 1) {
+        let next = Loop { count: count as usize, from: from.strides[dim] as usize, to: to.strides[dim] as usize };
+        match loops.last_mut() {
+            Some(last) if last.from == next.from * next.count && last.to == next.to * next.count => {
+                *last = Loop { count: last.count * next.count, ..next };
+            }
+            _ => loops.push(next),
+        }
+    }
+    // The innermost loop writes neighbouring cells; where none does, it writes one.
+    let contiguous = loops.iter().position(|each| each.to == 1);
+    let run = contiguous.map_or(Loop { count: 1, from: 1, to: 1 }, |at| loops.remove(at));
+    let rows = loops.pop().unwrap_or(Loop { count: 1, from: 0, to: 0 });
+    let plane: unsafe fn(Cells, usize, &Target, usize, Loop, Loop) = match cells.size {
+        1 => copy_plane::<1>,
+        2 => copy_plane::<2>,
+        4 => copy_plane::<4>,
+        8 => copy_plane::<8>,
+        _ => copy_plane_of_any_size,
+    };
+    // SAFETY: passed on from the caller.
+    nest(&loops, from.first as usize, to.first as usize, &mut |from, to| unsafe {
+        plane(cells, from, target, to, rows, run);
+    });
+}
+
+fn nest(loops: &[Loop], from: usize, to: usize, body: &mut impl FnMut(usize, usize)) {
+    match loops.split_first() {
+        None => body(from, to),
+        Some((outer, inner)) => {
+            (0..outer.count).for_each(|i| nest(inner, from + i * outer.from, to + i * outer.to, body))
+        }
+    }
+}
+
+unsafe fn copy_plane<const N: usize>(cells: Cells, from: usize, target: &Target, to: usize, rows: Loop, run: Loop) {
+    let whole = cells.bytes.as_chunks::<N>().0;
+    let planes: [&[u8]; N] = std::array::from_fn(|k| &cells.bytes[k * whole.len()..][..whole.len()]);
+    for row in 0..rows.count {
+        let from = from + row * rows.from;
+        // SAFETY: passed on from the caller of `copy`.
+        let out = unsafe { target.bytes((to + row * rows.to) * N, run.count * N) }.as_chunks_mut::<N>().0;
+        match (cells.shuffled, run.from) {
+            (false, 1) => out.copy_from_slice(&whole[from..][..out.len()]),
+            (false, step) => out.iter_mut().enumerate().for_each(|(i, cell)| *cell = whole[from + i * step]),
+            (true, 1) => interleave(planes.map(|plane| &plane[from..]), out),
+            (true, step) => {
+                out.iter_mut().enumerate().for_each(|(i, cell)| *cell = planes.map(|plane| plane[from + i * step]));
+            }
+        }
+        if cells.swapped {
+            out.iter_mut().for_each(|cell| cell.reverse());
+        }
+    }
+}
+
+/// Groups of a fixed size compile to vector instructions, short runs included.
+#[inline]
+fn interleave<const N: usize>(planes: [&[u8]; N], out: &mut [[u8; N]]) {
+    fn groups<const N: usize, const G: usize>(planes: [&[u8]; N], out: &mut [[u8; N]], done: usize) -> usize {
+        let (groups, _) = out[done..].as_chunks_mut::<G>();
+        let planes = planes.map(|plane| &plane[done..].as_chunks::<G>().0[..groups.len()]);
+        for (at, group) in groups.iter_mut().enumerate() {
+            let bytes: [[u8; G]; N] = std::array::from_fn(|k| planes[k][at]);
+            *group = std::array::from_fn(|i| std::array::from_fn(|k| bytes[k][i]));
+        }
+        done + groups.len() * G
+    }
+    let done = groups::<N, 8>(planes, out, 0);
+    for (i, cell) in out.iter_mut().enumerate().skip(done) {
+        *cell = planes.map(|plane| plane[i]);
+    }
+}
+
+unsafe fn copy_plane_of_any_size(cells: Cells, from: usize, target: &Target, to: usize, rows: Loop, run: Loop) {
+    let (cell_step, byte_step) = if cells.shuffled { (1, cells.bytes.len() / cells.size) } else { (cells.size, 1) };
+    nest(&[rows, run], from, to, &mut |from, to| {
+        // SAFETY: passed on from the caller of `copy`.
+        let cell = unsafe { target.bytes(to * cells.size, cells.size) };
+        cell.iter_mut().enumerate().for_each(|(k, byte)| *byte = cells.bytes[from * cell_step + k * byte_step]);
+        if cells.swapped {
+            cell.reverse();
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::grid::{Region, dot, strides};
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn a_copy_equals_moving_each_byte_alone(
+            dims in prop::collection::vec((0..3u64, 1..20u64, 0..3u64), 0..4),
+            size in prop::sample::select(vec![1usize, 2, 3, 4, 8]),
+            shuffled: bool,
+            swapped: bool,
+        ) {
+            let outer: Region = dims.iter().map(|&(before, len, after)| 0..before + len + after).collect();
+            let inner: Region = dims.iter().map(|&(before, len, _)| before..before + len).collect();
+            let count = outer.cells() as usize;
+            let bytes: Vec<u8> = (0..count * size).map(|i| (i * 7 + i / 251) as u8).collect();
+            let mut got = vec![0; inner.cells() as usize * size];
+            let cells = Cells { bytes: &bytes, size, shuffled, swapped };
+            cells.copy_to(&outer.walk_to(&inner), &mut got, &inner.walk_to(&inner), &inner.shape);
+
+            let byte = |cell: usize, k: usize| {
+                let k = if swapped { size - 1 - k } else { k };
+                bytes[if shuffled { k * count + cell } else { cell * size + k }]
+            };
+            let positions = inner.indices().map(|index| dot(&index, &strides(&outer.shape)) as usize);
+            let want: Vec<u8> = positions.flat_map(|cell| (0..size).map(move |k| byte(cell, k))).collect();
+            prop_assert_eq!(got, want);
+        }
+    }
+}

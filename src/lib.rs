@@ -1,0 +1,26 @@
+//! zarrgate serves NetCDF archives as one Zarr dataset.
+mod cache;
+mod cf;
+mod codec;
+mod digest;
+mod edr;
+mod error;
+mod export;
+mod grid;
+mod index;
+mod memory;
+mod model;
+mod picture;
+mod pool;
+mod read;
+mod reduce;
+mod scan;
+mod source;
+mod values;
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), cases: 128, failure_persistence: None, ..Config::default() }
+}

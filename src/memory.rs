@@ -1,0 +1,84 @@
+//! The in-memory cache, bounded in bytes, and how one memory budget is shared out.
+
+use std::hash::Hash;
+
+use moka::policy::EvictionPolicy;
+
+use crate::error::{Error, Result};
+
+/// The parts of `--memory`, in bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Shares {
+    pub chunks: u64,
+    pub tiles: u64,
+    /// Tiles and fetched bytes on their way to the disk.
+    pub unwritten: u64,
+    pub references: u64,
+    /// Replies being made or sent.
+    pub working: u64,
+}
+
+impl Shares {
+    pub fn of(memory: u64) -> Self {
+        let percent = |share: u64| memory / 100 * share;
+        Self {
+            chunks: percent(35),
+            tiles: percent(15),
+            unwritten: percent(10),
+            references: percent(5),
+            working: percent(25),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct MemoryCache<K, V>(moka::sync::Cache<K, V>);
+
+impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> MemoryCache<K, V> {
+    pub fn new(max_bytes: u64, bytes_of: fn(&V) -> usize) -> Self {
+        const ENTRY_BYTES: usize = 300;
+        let weigher = move |_: &K, value: &V| u32::try_from(bytes_of(value) + ENTRY_BYTES).unwrap_or(u32::MAX);
+        Self(
+            moka::sync::Cache::builder()
+                .max_capacity(max_bytes)
+                .weigher(weigher)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
+        )
+    }
+
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.0.get(key)
+    }
+
+    pub fn contains(&self, key: &K) -> bool {
+        self.0.contains_key(key)
+    }
+
+    pub fn insert(&self, key: K, value: V) {
+        self.0.insert(key, value);
+    }
+
+    pub fn remove(&self, key: &K) {
+        self.0.invalidate(key);
+    }
+
+    /// Concurrent misses share one load, and an error is not kept.
+    pub fn get_or_load(&self, key: K, load: impl FnOnce() -> Result<V>) -> Result<V> {
+        let entry = self.0.entry(key).or_try_insert_with(load).map_err(|error| Error::clone(&error))?;
+        if entry.is_fresh() {
+            // moka evicts lazily, which large entries would turn into a large overshoot.
+            self.0.run_pending_tasks();
+        }
+        Ok(entry.into_value())
+    }
+
+    pub fn max_bytes(&self) -> u64 {
+        self.0.policy().max_capacity().unwrap_or(u64::MAX)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.run_pending_tasks();
+        self.0.weighted_size()
+    }
+}

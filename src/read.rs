@@ -1,0 +1,162 @@
+//! The one read path: plan boxes of a variable into chunk reads, fetch, decode, copy.
+//!
+//! Everything here blocks, and is called from threads that may. Zarr chunks, series, statistics, maps and exports all
+//! come through [`Reader`].
+
+mod fetch;
+mod gather;
+mod plan;
+mod sink;
+mod ticket;
+mod tiled;
+mod transpose;
+pub(crate) mod warm;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub(crate) use plan::{price, whole_chunk};
+pub(crate) use sink::Form;
+pub(crate) use ticket::Ticket;
+pub(crate) use tiled::BATCH_BYTES;
+pub(crate) use transpose::Transpose;
+
+use self::gather::Gather;
+use self::sink::Buffers;
+use crate::cache::{Caches, DiskCache, Spans};
+use crate::error::{Error, Result};
+use crate::grid::Region;
+use crate::memory::{MemoryCache, Shares};
+use crate::model::{Dataset, Span, Variable};
+use crate::pool::Budget;
+use crate::values::{Array, DType};
+
+/// Which caches a read goes through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// One pass that will not come back: use what is cached, add nothing.
+    Once,
+    /// Keep the decoded chunks.
+    Chunks,
+    /// Long in time and small in space: read tiles, and cut the missing ones.
+    Tiles,
+    /// Both, for clients that go on to the rest of a chunk.
+    TilesAndChunks,
+}
+
+pub(crate) struct Reader {
+    pub caches: Caches,
+    /// Memory for replies that are being made or sent.
+    pub working: Budget,
+    spans: MemoryCache<u64, Arc<Spans>>,
+}
+
+/// Reads with no cache at all, as the indexer does.
+pub(crate) fn read_uncached(variable: &Variable, region: &Region) -> Result<Array> {
+    let mut buffers = Buffers::new(variable, std::slice::from_ref(region), Form::Served)?;
+    let sinks = buffers.sinks();
+    Gather { variable, caches: None, keep_chunks: false, ticket: &Ticket::default() }.run(&sinks.wants())?;
+    drop(sinks);
+    Ok(buffers.into_arrays().remove(0))
+}
+
+impl Reader {
+    pub fn new(memory: u64, disk: DiskCache) -> Self {
+        let shares = Shares::of(memory);
+        let spans_bytes = |spans: &Arc<Spans>| spans.spans.iter().map(|span| 300 + 8 * span.sources.len()).sum();
+        Self {
+            caches: Caches::new(shares, disk),
+            working: Budget::new(shares.working),
+            spans: MemoryCache::new(32 << 20, spans_bytes),
+        }
+    }
+
+    /// A box in the variable's own type and packing. Cells past the variable's edge read as missing.
+    pub fn read(
+        &self,
+        dataset: &Dataset,
+        variable: &Variable,
+        region: &Region,
+        route: Route,
+        ticket: &Ticket,
+    ) -> Result<Array> {
+        Ok(self.read_many(dataset, variable, std::slice::from_ref(region), route, ticket)?.remove(0))
+    }
+
+    /// Several boxes over the same steps. Each source chunk is decoded once.
+    pub fn read_many(
+        &self,
+        dataset: &Dataset,
+        variable: &Variable,
+        regions: &[Region],
+        route: Route,
+        ticket: &Ticket,
+    ) -> Result<Vec<Array>> {
+        // If a source turns out to have changed, what was taken from caches may be older than the rest.
+        for _ in 0..4 {
+            let drift = dataset.sources.drift();
+            let mut buffers = Buffers::new(variable, regions, Form::Served)?;
+            let sinks = buffers.sinks();
+            if self.takes_tiles(dataset, variable, route) {
+                self.read_tiled(dataset, variable, &sinks.wants(), route, ticket)?;
+            } else {
+                self.gather(variable, route != Route::Once, ticket).run(&sinks.wants())?;
+            }
+            drop(sinks);
+            if dataset.sources.drift() == drift {
+                return Ok(buffers.into_arrays());
+            }
+        }
+        Err(Error::unavailable(format!("the files of {} keep changing; try again later", variable.path)))
+    }
+
+    /// A whole variable as numbers, with NaN where they are missing. For coordinates.
+    pub fn numbers(
+        &self,
+        dataset: &Dataset,
+        variable: &Variable,
+        region: &Region,
+        ticket: &Ticket,
+    ) -> Result<Vec<f64>> {
+        let stored = self.read(dataset, variable, region, Route::Once, &ticket.aside())?;
+        Ok(variable.meaning.physical(&stored, DType::F64).cells().to_vec())
+    }
+
+    /// The stored bytes of one chunk.
+    pub fn stored_bytes(&self, variable: &Variable, span: &Span, ticket: &Ticket) -> Result<Bytes> {
+        self.gather(variable, false, ticket).stored_bytes(span)
+    }
+
+    fn gather<'a>(&'a self, variable: &'a Variable, keep_chunks: bool, ticket: &'a Ticket) -> Gather<'a> {
+        Gather { variable, caches: Some(&self.caches), keep_chunks, ticket }
+    }
+
+    fn takes_tiles(&self, dataset: &Dataset, variable: &Variable, route: Route) -> bool {
+        matches!(route, Route::Tiles | Route::TilesAndChunks) && tiled::has_tiles(dataset, variable)
+    }
+
+    /// Refuses reads that would together decode more than the ticket allows, before any of them starts.
+    pub fn check_cost(
+        &self,
+        dataset: &Dataset,
+        reads: &[(&Variable, &[Region])],
+        route: Route,
+        ticket: &Ticket,
+    ) -> Result<()> {
+        let most = reads.iter().map(|read| read.0.decoded_bytes).fold(0, u64::saturating_add);
+        if !ticket.shows_progress() && ticket.allows(most) {
+            return Ok(());
+        }
+        let mut cost = 0u64;
+        for &(variable, regions) in reads {
+            let tiled = self.takes_tiles(dataset, variable, route);
+            cost = cost.saturating_add(if tiled {
+                self.price_tiled(dataset, variable, regions)?
+            } else {
+                price(variable, regions)
+            });
+        }
+        ticket.commit_to(cost)
+    }
+}

@@ -1,0 +1,178 @@
+//! Turns boxes of a variable into chunk reads. This is pure arithmetic, so a read is priced before it costs anything.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::grid::{self, Dims, Region, Walk};
+use crate::model::{Part, Stored, Variable};
+
+/// Skipping more than this in an uncompressed chunk is worth another system call.
+const GAP_BYTES: u64 = 4096;
+const WINDOW_BYTES: u64 = 4 << 20;
+
+/// One stored chunk, and the boxes that want cells from it.
+#[derive(Clone)]
+pub(super) struct Task<'a> {
+    pub part: &'a Part,
+    pub stored: &'a Stored,
+    pub chunk: Dims,
+    /// The cells of the variable that the chunk supplies.
+    pub area: Region,
+    /// Positions in the list of boxes.
+    pub members: Arc<[usize]>,
+}
+
+/// Chunk positions with 0 along the axis, each with the boxes that touch it.
+type Columns = Arc<[(Dims, Arc<[usize]>)]>;
+
+/// Finds the columns of some boxes, again only when a part is chunked differently from the one before.
+struct ColumnFinder<'a> {
+    axis: usize,
+    regions: Vec<(usize, &'a Region)>,
+    last: Option<(&'a [u64], Columns)>,
+}
+
+impl<'a> ColumnFinder<'a> {
+    fn columns(&mut self, chunks: &'a [u64]) -> Columns {
+        if let Some((_, columns)) = self.last.as_ref().filter(|last| last.0 == chunks) {
+            return columns.clone();
+        }
+        let mut members: BTreeMap<Dims, Vec<usize>> = BTreeMap::new();
+        for &(member, region) in &self.regions {
+            flat(region, self.axis)
+                .in_chunks(chunks)
+                .indices()
+                .for_each(|place| members.entry(place).or_default().push(member));
+        }
+        self.last
+            .insert((chunks, members.into_iter().map(|(place, members)| (place, members.into())).collect()))
+            .1
+            .clone()
+    }
+}
+
+fn flat(region: &Region, axis: usize) -> Region {
+    if region.shape.is_empty() { region.clone() } else { region.with(axis, 0..1) }
+}
+
+/// Groups boxes by their steps, so that a chunk is read once for a whole group.
+fn groups<'a>(variable: &Variable, regions: impl Iterator<Item = &'a Region>) -> Vec<(Range<u64>, ColumnFinder<'a>)> {
+    let mut groups: BTreeMap<(u64, u64), Vec<(usize, &Region)>> = BTreeMap::new();
+    for (member, region) in regions.enumerate().filter(|(_, region)| !region.is_empty()) {
+        let steps = variable.steps_of(region);
+        groups.entry((steps.start, steps.end)).or_default().push((member, region));
+    }
+    let finder = |regions| ColumnFinder { axis: variable.axis, regions, last: None };
+    groups.into_iter().map(|((start, end), regions)| (start..end, finder(regions))).collect()
+}
+
+/// The chunks under boxes that lie inside the variable, in the order of the files.
+pub(super) fn tasks<'a>(
+    variable: &'a Variable,
+    regions: impl Iterator<Item = &'a Region>,
+) -> impl Iterator<Item = Task<'a>> + Send {
+    let axis = variable.axis;
+    groups(variable, regions).into_iter().flat_map(move |(steps, mut finder)| {
+        let parts = variable.parts_in(&steps).iter().filter_map(|part| Some((part, part.stored.as_ref()?)));
+        parts.flat_map(move |(part, stored)| {
+            let columns = finder.columns(&stored.layout.chunks);
+            part.chunks_over(axis, &steps).flat_map(move |position| {
+                let columns = columns.clone();
+                (0..columns.len()).map(move |column| {
+                    let (mut chunk, members) = columns[column].clone();
+                    chunk.get_mut(axis).into_iter().for_each(|along| *along = position);
+                    Task { part, stored, area: area(axis, part, stored, &chunk), chunk, members }
+                })
+            })
+        })
+    })
+}
+
+fn area(axis: usize, part: &Part, stored: &Stored, chunk: &[u64]) -> Region {
+    let area = Region::chunk(chunk, &stored.layout.chunks);
+    if chunk.is_empty() {
+        return area;
+    }
+    let step = |position: u64| (part.steps.start + position.saturating_sub(stored.skip)).min(part.steps.end);
+    let held = area.range(axis);
+    area.with(axis, if stored.repeated { part.steps.clone() } else { step(held.start)..step(held.end) })
+}
+
+impl Task<'_> {
+    /// Where a box inside `area` lies in the decoded chunk.
+    pub fn walk_to(&self, axis: usize, inner: &Region) -> Walk {
+        let layout = &self.stored.layout;
+        let (mut inner, mut strides) = (inner.clone(), layout.cell_strides());
+        if let Some(start) = inner.start.get_mut(axis) {
+            *start = *start - self.part.steps.start + self.stored.skip;
+            strides[axis] *= u64::from(!self.stored.repeated);
+        }
+        Region::chunk(&self.chunk, &layout.chunks).walk_with(&inner, strides)
+    }
+
+    /// Whether picking ranges of an uncompressed chunk beats reading all of it.
+    pub fn prefers_windows(&self) -> bool {
+        let layout = &self.stored.layout;
+        layout.is_raw() && layout.chunk_bytes() > (GAP_BYTES * self.members.len() as u64).min(WINDOW_BYTES)
+    }
+
+    /// Cuts a box into pieces that are each one short run of an uncompressed chunk, and gives each one's cells.
+    pub fn windows(&self, axis: usize, wanted: &Region) -> impl Iterator<Item = (Region, Range<u64>)> + use<'_> {
+        let (strides, size) = (self.walk_to(axis, wanted).strides, self.stored.layout.cell_size() as u64);
+        let mut dims: Vec<usize> = (0..strides.len()).filter(|&dim| wanted.shape[dim] > 1).collect();
+        dims.sort_by_key(|&dim| strides[dim]);
+        let (mut piece, mut extent): (Dims, u64) = (strides.iter().map(|_| 1).collect(), 1);
+        for dim in dims {
+            if strides[dim].saturating_sub(extent) * size > GAP_BYTES {
+                break;
+            }
+            let more = (WINDOW_BYTES / size).saturating_sub(extent).checked_div(strides[dim]).unwrap_or(u64::MAX);
+            piece[dim] = 1 + more.min(wanted.shape[dim] - 1);
+            extent += (piece[dim] - 1) * strides[dim];
+        }
+        wanted.divide(&piece).map(move |piece| {
+            let walk = self.walk_to(axis, &piece);
+            let last: Dims = piece.shape.iter().map(|len| len - 1).collect();
+            (piece, walk.first..walk.first + grid::dot(&last, &walk.strides) + 1)
+        })
+    }
+}
+
+/// The bytes that reading some boxes from the sources would decode.
+pub(crate) fn price(variable: &Variable, regions: &[Region]) -> u64 {
+    let inside: Vec<Region> = regions.iter().map(|region| region.intersect(&variable.whole())).collect();
+    let mut total = 0u64;
+    for (steps, mut finder) in groups(variable, inside.iter()) {
+        let cells_a_step: u64 = finder.regions.iter().map(|member| flat(member.1, variable.axis).cells()).sum();
+        for part in variable.parts_in(&steps) {
+            let Some(layout) = part.stored.as_ref().map(|stored| &stored.layout) else { continue };
+            let columns = match finder.regions[..] {
+                _ if layout.is_raw() => 0,
+                [(_, only)] => flat(only, variable.axis).in_chunks(&layout.chunks).cells(),
+                _ => finder.columns(&layout.chunks).len() as u64,
+            };
+            let (along, wanted) = (part.chunks_over(variable.axis, &steps), grid::overlap(&part.steps, &steps));
+            let raw = if layout.is_raw() {
+                cells_a_step * layout.cell_size() as u64 * (wanted.end - wanted.start)
+            } else {
+                0
+            };
+            total = total
+                .saturating_add(grid::volume(&[columns, along.end - along.start, layout.chunk_bytes()]))
+                .saturating_add(raw);
+        }
+    }
+    total
+}
+
+/// The stored chunk that is exactly this box, padding past the variable's edge included.
+pub(crate) fn whole_chunk<'a>(variable: &'a Variable, region: &Region) -> Option<(&'a Stored, Dims)> {
+    let (axis, steps) = (variable.axis, variable.steps_of(region));
+    let [part] = variable.parts_in(&steps) else { return None };
+    let stored = part.stored.as_ref().filter(|stored| stored.layout.chunks == region.shape && !stored.repeated)?;
+    let mut start = region.start.clone();
+    start.get_mut(axis).into_iter().for_each(|start| *start = *start - part.steps.start + stored.skip);
+    let aligned = start.iter().zip(&region.shape).all(|(start, len)| start % len == 0);
+    aligned.then(|| (stored, start.iter().zip(&region.shape).map(|(start, len)| start / len).collect()))
+}

@@ -1,0 +1,177 @@
+//! Cuts every tile of a dataset in one pass over its sources, and keeps them where nothing evicts them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytesize::ByteSize;
+
+use super::tiled::has_tiles;
+use super::{Form, Reader, Route, Ticket, Transpose, price};
+use crate::cache::{Area, Span, SpanKey, Spans, Tile};
+use crate::error::{Context, Error, Result};
+use crate::grid::Region;
+use crate::model::{Dataset, Variable};
+use crate::pool;
+
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    pub written: u64,
+    pub written_bytes: u64,
+    pub already_there: u64,
+}
+
+/// The variables that tiles can speed up.
+pub(crate) fn variables(dataset: &Dataset) -> impl Iterator<Item = &Variable> {
+    dataset
+        .variables
+        .iter()
+        .map(|variable| &**variable)
+        .filter(|variable| has_tiles(dataset, variable) && !dataset.is_axis(variable))
+}
+
+/// The patches of one column of source chunks over one span, of which some are still to be cut.
+struct Column<'a> {
+    variable: &'a Variable,
+    span: &'a Span,
+    key: SpanKey,
+    region: Region,
+}
+
+impl Column<'_> {
+    fn tiles(&self, region: &Region) -> impl Iterator<Item = Tile> {
+        self.span.patches(region, &self.variable.shape).map(|patch| Tile::new(self.span, self.key, &patch))
+    }
+
+    fn transpose<'a>(&'a self, reader: &'a Reader, memory: u64, ticket: &'a Ticket) -> Transpose<'a> {
+        let mut unit = self.span.patch.clone();
+        unit[self.span.axis] = self.region.shape[self.span.axis];
+        Transpose {
+            reader,
+            variable: self.variable,
+            region: self.region.clone(),
+            unit,
+            form: Form::Stored,
+            memory,
+            ticket,
+        }
+    }
+}
+
+impl Reader {
+    /// Warms a box of each of some variables. Tiles already there are skipped, so a killed run resumes.
+    pub fn warm(
+        &self,
+        dataset: &Dataset,
+        boxes: &[(&Variable, Region)],
+        memory: u64,
+        ticket: &Ticket,
+    ) -> Result<Report> {
+        let folder = self.caches.disk.folder(Area::Warm)?;
+        let (tiles, drift, mut report) = (&self.caches.tiles, dataset.sources.drift(), Report::default());
+        let spans = boxes
+            .iter()
+            .map(|(variable, _)| Spans::of(variable, &self.caches.disk, true))
+            .collect::<Result<Vec<_>>>()?;
+        let mut columns = Vec::new();
+        for ((variable, wanted), spans) in boxes.iter().zip(&spans).filter(|((_, wanted), _)| !wanted.is_empty()) {
+            for span in spans.over(&variable.steps_of(wanted)) {
+                let key = span.key(drift)?;
+                for piece in wanted.with(span.axis, 0..1).split(&span.column) {
+                    let mut patches = span.patches(&piece, &variable.shape);
+                    let Some(first) = patches.next() else { continue };
+                    let last = patches.last().unwrap_or(first.clone());
+                    let hull: Region =
+                        first.ranges().zip(last.ranges()).map(|(first, last)| first.start..last.end).collect();
+                    let column = Column { variable, span, key, region: hull.with(span.axis, span.steps.clone()) };
+                    let (there, missing) = column.tiles(&column.region).fold((0, false), |(there, missing), tile| {
+                        if tiles.is_pinned(&tile) { (there + 1, missing) } else { (there, true) }
+                    });
+                    report.already_there += there;
+                    columns.extend(missing.then_some(column));
+                }
+            }
+        }
+        // Two columns at a time keep every core busy, unless one alone needs the memory.
+        let lanes = if columns.iter().any(|column| column.transpose(self, memory / 2, ticket).scratch_bytes() > 0) {
+            1
+        } else {
+            2
+        };
+        self.check_space(dataset, &columns, memory / lanes, ticket)?;
+        ticket.commit_to(
+            columns.iter().map(|column| price(column.variable, std::slice::from_ref(&column.region))).sum(),
+        )?;
+
+        let (written, written_bytes) = (AtomicU64::new(0), AtomicU64::new(0));
+        pool::for_each(lanes as usize, &columns, |column| {
+            let transpose = column.transpose(self, memory / lanes, ticket);
+            transpose.run(&transpose.groups().collect::<Vec<_>>(), |block, cells| {
+                if dataset.sources.drift() != drift {
+                    return Err(Error::unavailable(
+                        "a source changed while it was being read; run `zarrgate warm` again",
+                    ));
+                }
+                pool::for_each(pool::cores(), column.tiles(block).filter(|tile| !tiles.is_pinned(tile)), |tile| {
+                    let bytes = pool::compute(|| tiles.pin(&tile, cells, block));
+                    written_bytes.fetch_add(
+                        bytes.context_at("a tile cannot be written; free some space and run again", &folder)?,
+                        Ordering::Relaxed,
+                    );
+                    written.fetch_add(1, Ordering::Relaxed);
+                    Ok(())
+                })
+            })
+        })?;
+        for (spans, (variable, _)) in spans.iter().zip(boxes) {
+            for span in &spans.spans {
+                spans
+                    .outdated_by(span.key(drift)?)
+                    .for_each(|old| drop(self.caches.disk.remove_group(Area::Warm, &old.to_string())));
+            }
+            self.spans.remove(&variable.id);
+        }
+        Ok(Report { written: written.into_inner(), written_bytes: written_bytes.into_inner(), ..report })
+    }
+
+    /// Estimates the tiles' size from how a sample compresses, and fails if the disk has less.
+    fn check_space(&self, dataset: &Dataset, columns: &[Column], memory: u64, ticket: &Ticket) -> Result<()> {
+        let Some(free) = self.caches.disk.free_bytes() else { return Ok(()) };
+        let scratch =
+            columns.iter().map(|column| column.transpose(self, memory, ticket).scratch_bytes()).max().unwrap_or(0);
+        let raw = |column: &Column| column.region.cells() * column.span.dtype.size() as u64;
+        if columns.iter().map(raw).sum::<u64>() + scratch <= free {
+            return Ok(());
+        }
+        let mut needed = scratch;
+        for of_variable in columns.chunk_by(|a, b| a.variable.id == b.variable.id) {
+            let middle = &of_variable[of_variable.len() / 2];
+            let Some(mut sample) = middle.tiles(&middle.region).next().map(|tile| tile.shape) else { continue };
+            sample.region.shape[sample.axis] = sample.steps().min(96);
+            sample.dtype = middle.variable.meaning.dtype;
+            let cells = self.read(dataset, middle.variable, &sample.region, Route::Once, &ticket.aside())?;
+            let packed: usize = sample.pack(&cells, &sample.region).iter().flatten().map(Vec::len).sum();
+            let cell_bytes = (packed as f64 / sample.region.cells() as f64).min(middle.span.dtype.size() as f64);
+            needed += (of_variable.iter().map(|column| column.region.cells()).sum::<u64>() as f64 * cell_bytes) as u64;
+        }
+        if needed <= free {
+            return Ok(());
+        }
+        let (needed, free) = (ByteSize(needed), ByteSize(free));
+        Err(Error::data(format!(
+            "the tiles will not fit: they need about {needed}, and the cache's disk has {free} free"
+        ))
+        .remedy("warm less with --bbox, --var, --start and --end, or give another --cache-dir"))
+    }
+
+    /// Deletes the warmed tiles of a dataset, and says how many bytes that freed.
+    pub fn drop_warmed(&self, dataset: &Dataset) -> Result<u64> {
+        let disk = &self.caches.disk;
+        let freed = |variable| {
+            Ok(Spans::of(variable, disk, false)?
+                .pinned
+                .iter()
+                .map(|key| disk.remove_group(Area::Warm, &key.to_string()))
+                .sum::<u64>())
+        };
+        variables(dataset).map(freed).sum()
+    }
+}

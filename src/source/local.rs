@@ -1,0 +1,160 @@
+//! Reads of local files, through a bounded set of open ones.
+
+use std::collections::VecDeque;
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Weak};
+
+use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use super::confine::{Access, refusal};
+use super::{Identity, Location, Source};
+use crate::error::Result;
+
+/// Half of the process's limit, so that sockets have the rest.
+static MOST_OPEN: LazyLock<usize> =
+    LazyLock::new(|| getrlimit(Resource::Nofile).current.map_or(8192, |most| most / 2).min(8192) as usize);
+/// The sources that hold an open file, oldest first.
+static OPEN: Mutex<VecDeque<Weak<Source>>> = Mutex::new(VecDeque::new());
+
+/// Raises the limit on open files. Call it before any thread starts.
+pub(crate) fn prepare_for_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit });
+    // Once threads share the descriptor table, Linux stalls for milliseconds each time it grows.
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), (*MOST_OPEN * 5 / 4) as i32);
+}
+
+pub(super) struct OpenFile {
+    file: File,
+    identity: Identity,
+}
+
+impl OpenFile {
+    /// Asked after a read, so that a write during the read shows. A replaced or deleted file has no links.
+    fn is_unchanged(&self) -> bool {
+        self.file.metadata().is_ok_and(|now| now.nlink() > 0 && identity_of(&now) == self.identity)
+    }
+}
+
+fn identity_of(metadata: &Metadata) -> Identity {
+    let modified = metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
+    Identity { size: metadata.len(), modified, etag: None }
+}
+
+pub(super) fn look(path: &Path) -> io::Result<Option<Identity>> {
+    match path.metadata() {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(|metadata| metadata.is_file().then(|| identity_of(&metadata))),
+    }
+}
+
+/// Follows links. A folder that is absent is empty.
+pub(super) fn list(folder: &Path) -> io::Result<Vec<(Location, Identity)>> {
+    let mut files = Vec::new();
+    for entry in walkdir::WalkDir::new(folder).follow_links(true).min_depth(1) {
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() => {}
+            Ok(entry) => {
+                files.extend(look(entry.path())?.map(|identity| (Location::Local(entry.into_path()), identity)))
+            }
+            Err(error) if error.loop_ancestor().is_some() || error.depth() == 0 && !folder.exists() => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(files)
+}
+
+impl Source {
+    pub(super) fn open(self: &Arc<Self>) -> Result<Arc<OpenFile>> {
+        if let Some(open) = &self.state.lock().open {
+            return Ok(open.clone());
+        }
+        let open = Arc::new(self.open_permitted()?);
+        self.note_seen(Some(&open.identity));
+        self.state.lock().open = Some(open.clone());
+        let mut queue = OPEN.lock();
+        queue.push_back(Arc::downgrade(self));
+        let oldest = if queue.len() > *MOST_OPEN { queue.pop_front() } else { None };
+        drop(queue);
+        if let Some(source) = oldest.and_then(|source| source.upgrade()) {
+            source.close();
+        }
+        Ok(open)
+    }
+
+    /// Lets go of the open file, which the next read opens again.
+    pub fn close(&self) {
+        self.state.lock().open = None;
+    }
+
+    fn unreadable(&self, error: &io::Error) -> crate::error::Error {
+        if error.kind() == ErrorKind::NotFound {
+            self.note_seen(None);
+            return self.absent();
+        }
+        self.fault(format!("cannot be read: {error}"))
+    }
+
+    fn open_permitted(&self) -> Result<OpenFile> {
+        let path = self.location.as_local().ok_or_else(|| self.fault("is not a local file"))?;
+        let (resolved, access, flags) = match &self.archive.confinement {
+            None => (self.location.clone(), Access::Anything, OFlags::empty()),
+            Some(rules) => {
+                let resolved = Location::Local(path.canonicalize().map_err(|error| self.unreadable(&error))?);
+                let access = rules.access(&resolved).ok_or_else(|| refusal(&resolved))?;
+                (resolved, access, OFlags::NOFOLLOW)
+            }
+        };
+        // Without NONBLOCK, opening a named pipe would wait for a writer.
+        let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let opened = rustix::fs::open(resolved.as_local().unwrap_or(path), flags, Mode::empty());
+        let file = File::from(opened.map_err(|error| self.unreadable(&error.into()))?);
+        let metadata = file.metadata().map_err(|error| self.unreadable(&error))?;
+        if !metadata.is_file() {
+            return Err(self.fault("is not a regular file"));
+        }
+        let read =
+            |offset, buffer: &mut [u8]| file.read_exact_at(buffer, offset).map_err(|error| self.unreadable(&error));
+        if matches!(access, Access::DataFiles) && !self.archive.is_data_file(&resolved, metadata.len(), read)? {
+            return Err(refusal(&resolved));
+        }
+        Ok(OpenFile { file, identity: identity_of(&metadata) })
+    }
+
+    /// `None` if the file changed since it was opened.
+    pub(super) fn read_local(self: &Arc<Self>, variable: &str, offset: u64, buffer: &mut [u8]) -> Result<Option<()>> {
+        let open = self.open()?;
+        let outcome = self.vet(&open.identity, variable).and_then(|()| {
+            open.file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
+                ErrorKind::UnexpectedEof => self.cut_short(),
+                _ => self.unreadable(&error),
+            })
+        });
+        if open.is_unchanged() {
+            return outcome.map(Some);
+        }
+        self.close();
+        Ok(None)
+    }
+
+    /// Appends the bytes to `out` if that needs no waiting: the file is open and vetted, and they are in the page cache.
+    #[cfg(target_os = "linux")]
+    pub fn read_now(&self, variable: &str, offset: u64, len: usize, out: &mut Vec<u8>) -> Option<()> {
+        let open = self.state.lock().open.clone().filter(|open| len as u64 <= open.identity.size)?;
+        let start = out.len();
+        out.resize(start + len, 0);
+        let buffers = &mut [io::IoSliceMut::new(&mut out[start..])];
+        let read = rustix::io::preadv2(&open.file, buffers, offset, rustix::io::ReadWriteFlags::NOWAIT).ok()?;
+        (read == len && self.is_vetted(variable) && open.is_unchanged()).then_some(())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn read_now(&self, _variable: &str, _offset: u64, _len: usize, _out: &mut Vec<u8>) -> Option<()> {
+        None
+    }
+}

@@ -1,0 +1,9 @@
+//! What the bytes of a cell mean: data types, packing, and buffers of cells.
+
+mod array;
+mod dtype;
+mod packing;
+
+pub(crate) use array::Array;
+pub(crate) use dtype::{DType, Number, Scalar, json_float, with_number};
+pub(crate) use packing::{Attrs, Meaning, PACKING_ATTRS, Packing};
