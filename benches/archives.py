@@ -42,7 +42,7 @@ def weather(spec: Spec, index: int, steps: int) -> NDArray[Any]:
     coarse = rng.random((ny // 8 + 2, (nx + steps) // 8 + 2), dtype=np.float32)
     sheet = zoom(coarse, 8, order=1)
     field = np.stack([sheet[:ny, t : t + nx] for t in range(steps)])
-    return field * 0.97 + rng.random(field.shape, dtype=np.float32) * 0.03
+    return np.asarray(field * 0.97 + rng.random(field.shape, dtype=np.float32) * 0.03)
 
 
 def axis(nc: netCDF4.Dataset, name: str, values: NDArray[Any], unlimited: bool = False, **attrs: str) -> None:
@@ -53,7 +53,7 @@ def axis(nc: netCDF4.Dataset, name: str, values: NDArray[Any], unlimited: bool =
 
 
 def deflated(chunks: tuple[int, ...], shape: tuple[int, ...]) -> dict[str, Any]:
-    return dict(zlib=True, complevel=4, chunksizes=np.minimum(chunks, shape))
+    return {"zlib": True, "complevel": 4, "chunksizes": np.minimum(chunks, shape)}
 
 
 def sarah_day(spec: Spec, day: int, chunks: tuple[int, ...], shuffle: bool) -> None:
@@ -157,7 +157,7 @@ def hrrr(spec: Spec, hour: int) -> None:
     valid = dt.datetime(2016, 9, 1) + dt.timedelta(hours=hour)
     group = zarr.open_group(spec.out / f"{valid:%Y%m%d_%H}z_anl.zarr", mode="w", zarr_format=2)
     dims = ["projection_y_coordinate", "projection_x_coordinate"]
-    for name, size in zip(dims, spec.shape):
+    for name, size in zip(dims, spec.shape, strict=True):
         group.create_array(
             name, data=3000.0 * np.arange(size), fill_value=None, attributes={"_ARRAY_DIMENSIONS": [name]}
         )

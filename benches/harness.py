@@ -17,7 +17,6 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 
 import archives
-
 from support import server
 from support.remote_nginx import nginx
 
@@ -92,6 +91,12 @@ class Bench:
         """The archive `kind` as a SOURCE argument."""
         folder = self.archive(kind)
         return f"{folder}/{{time:%Y%m%d_%H}}z_anl.zarr" if kind == "hrrr" else str(folder)
+
+    def indexed(self, kind: str) -> tuple[Path, str, Path]:
+        """Indexes the archive `kind`, and gives the index with the flag that lets it read the archive."""
+        index = self.folder() / "d.parq"
+        self.zarrgate("index", self.source(kind), "-o", index)
+        return index, "--allow", self.data / kind
 
     def folder(self) -> Path:
         """A new empty folder, removed after the benchmark."""

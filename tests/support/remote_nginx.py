@@ -16,6 +16,7 @@ CONFIG = """
 daemon off;
 {user}
 worker_processes auto;
+{open_files}
 pid nginx.pid;
 events {{ worker_connections 4096; }}
 http {{
@@ -75,7 +76,8 @@ def nginx(root: Path, files_change: bool = True) -> Iterator[str]:
         config = CONFIG.format(
             # Started by root, the workers would become `nobody`, who cannot read private temporary folders.
             user="user root;" if os.geteuid() == 0 else "",
-            open_file_cache="off" if files_change else "max=900",
+            open_file_cache="off" if files_change else "max=12000 inactive=10m",
+            open_files="" if files_change else "worker_rlimit_nofile 16384;",
             port=port,
             root=root.resolve(),
         )
