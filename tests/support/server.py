@@ -79,6 +79,14 @@ class Server:
         """All that the server has printed so far."""
         return self.log_path.read_text(errors="replace")
 
+    def wait_until_settled(self) -> None:
+        """Waits until every dataset has loaded or failed."""
+
+        def settled() -> bool:
+            return all(entry["status"] != "loading" for entry in fetch(f"{self.url}/datasets").json()["datasets"])
+
+        wait_for(settled, "the datasets")
+
 
 def _environment(scratch: str, env: Mapping[str, str] | None) -> dict[str, str]:
     """The caller's environment without its zarrgate and cloud settings, and with a cache folder of its own."""
