@@ -2,8 +2,10 @@
 
 mod axis;
 mod calendar;
+mod filter;
 mod time;
 
 pub(crate) use axis::{Axis, text_attr};
 pub(crate) use calendar::{Calendar, DAY, DateTime, Instant, SECOND};
+pub(crate) use filter::TimeFilter;
 pub(crate) use time::{Period, TimeUnits};

@@ -56,6 +56,15 @@ pub(crate) fn shrink_leading(shape: &[u64], max_cells: u64) -> Dims {
     (0..shape.len()).map(|dim| shape[dim].min(fitting(dim)).max(1)).collect()
 }
 
+/// Repeats a chunk along the last dimensions first, within `shape`, for as long as it has at most `max_cells`.
+pub(crate) fn grow_trailing(chunk: &[u64], shape: &[u64], max_cells: u64) -> Dims {
+    let mut grown = Dims::from_slice(chunk);
+    for dim in (0..grown.len()).rev() {
+        grown[dim] = (grown[dim] * (max_cells / volume(&grown)).max(1)).min(shape[dim].max(1));
+    }
+    grown
+}
+
 /// A shape as people write it: `48×32×32`.
 pub(crate) fn shown(shape: &[u64]) -> String {
     shape.iter().map(u64::to_string).collect::<Vec<_>>().join("×")
@@ -79,6 +88,10 @@ impl FromIterator<Range<u64>> for Region {
 impl Region {
     pub fn whole(shape: &[u64]) -> Self {
         shape.iter().map(|&len| 0..len).collect()
+    }
+
+    pub fn cell(index: &[u64]) -> Self {
+        index.iter().map(|&at| at..at + 1).collect()
     }
 
     /// One chunk of a regular grid, at full size even past the array's edge.

@@ -1,13 +1,16 @@
 //! zarrgate serves NetCDF archives as one Zarr dataset.
+mod audit;
 mod cache;
 mod cf;
 mod codec;
+mod combine;
 mod digest;
 mod edr;
 mod error;
 mod export;
 mod grid;
 mod index;
+mod locate;
 mod memory;
 mod model;
 mod picture;

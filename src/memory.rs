@@ -14,20 +14,18 @@ pub(crate) struct Shares {
     /// Tiles and fetched bytes on their way to the disk.
     pub unwritten: u64,
     pub references: u64,
-    /// Replies being made or sent.
+    /// Tiles being cut.
+    pub cutting: u64,
+    /// Large and small replies being made or sent.
     pub working: u64,
+    pub light: u64,
 }
 
 impl Shares {
     pub fn of(memory: u64) -> Self {
-        let percent = |share: u64| memory / 100 * share;
-        Self {
-            chunks: percent(35),
-            tiles: percent(15),
-            unwritten: percent(10),
-            references: percent(5),
-            working: percent(25),
-        }
+        let [chunks, tiles, unwritten, references, cutting, working, light] =
+            [30, 15, 8, 5, 5, 25, 7].map(|percent| memory / 100 * percent);
+        Self { chunks, tiles, unwritten, references, cutting, working, light }
     }
 }
 

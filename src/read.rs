@@ -16,10 +16,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(crate) use plan::{price, whole_chunk};
+pub(crate) use plan::{blocks, price, whole_chunk};
 pub(crate) use sink::Form;
 pub(crate) use ticket::Ticket;
-pub(crate) use tiled::BATCH_BYTES;
+pub(crate) use tiled::has_tiles;
 pub(crate) use transpose::Transpose;
 
 use self::gather::Gather;
@@ -29,8 +29,8 @@ use crate::error::{Error, Result};
 use crate::grid::Region;
 use crate::memory::{MemoryCache, Shares};
 use crate::model::{Dataset, Span, Variable};
-use crate::pool::Budget;
-use crate::values::{Array, DType};
+use crate::pool::{Budget, Reservation};
+use crate::values::Array;
 
 /// Which caches a read goes through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,8 +47,11 @@ pub(crate) enum Route {
 
 pub(crate) struct Reader {
     pub caches: Caches,
-    /// Memory for replies that are being made or sent.
+    /// Memory for large replies that are being made or sent.
     pub working: Budget,
+    light: Budget,
+    /// Memory for tiles that are being cut.
+    cutting: Budget,
     spans: MemoryCache<u64, Arc<Spans>>,
 }
 
@@ -68,6 +71,8 @@ impl Reader {
         Self {
             caches: Caches::new(shares, disk),
             working: Budget::new(shares.working),
+            light: Budget::new(shares.light),
+            cutting: Budget::new(shares.cutting),
             spans: MemoryCache::new(32 << 20, spans_bytes),
         }
     }
@@ -111,16 +116,9 @@ impl Reader {
         Err(Error::unavailable(format!("the files of {} keep changing; try again later", variable.path)))
     }
 
-    /// A whole variable as numbers, with NaN where they are missing. For coordinates.
-    pub fn numbers(
-        &self,
-        dataset: &Dataset,
-        variable: &Variable,
-        region: &Region,
-        ticket: &Ticket,
-    ) -> Result<Vec<f64>> {
-        let stored = self.read(dataset, variable, region, Route::Once, &ticket.aside())?;
-        Ok(variable.meaning.physical(&stored, DType::F64).cells().to_vec())
+    /// Takes memory for a reply, waiting its turn. Small replies have a queue of their own, so large ones do not hold them up.
+    pub fn reserve(&self, bytes: u64) -> Reservation {
+        if bytes <= self.light.bytes() / 8 { self.light.reserve(bytes) } else { self.working.reserve(bytes) }
     }
 
     /// The stored bytes of one chunk.

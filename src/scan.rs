@@ -47,6 +47,11 @@ impl Wanted<'_> {
 impl Scan {
     /// `source` must be held to one identity.
     pub fn file(source: &Arc<Source>, wanted: Wanted) -> Result<Self> {
+        Self::try_file(source, wanted)?.map_err(|error| source.fault(format!("cannot be indexed: {}", error.message())))
+    }
+
+    /// The outer error is a failed read; the inner one says what is wrong with the bytes.
+    pub fn try_file(source: &Arc<Source>, wanted: Wanted) -> Result<Result<Self>> {
         let reader = Arc::new(BlockReader::new(source.clone())?);
         let scanned = unpanicked(|| {
             match Format::detect(reader.len(), |offset, buffer| {
@@ -58,8 +63,7 @@ impl Scan {
             }
         });
         // The parser can swallow a failed read, and would blame the file for it.
-        reader.take_failure().map_or(Ok(()), Err)?;
-        scanned.map_err(|error| source.fault(format!("cannot be indexed: {}", error.message())))
+        reader.take_failure().map_or(Ok(scanned), Err)
     }
 
     /// Adds an array, or names it among the omitted ones.

@@ -83,6 +83,10 @@ impl Source {
         Self::new(self.location.clone(), Some(identity.clone()), &self.archive.without_warden())
     }
 
+    pub fn archive(&self) -> &Arc<Archive> {
+        &self.archive
+    }
+
     /// Names this state of this file in cache keys.
     pub fn stamp(&self) -> Digest {
         self.state.lock().stamp

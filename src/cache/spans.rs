@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Area, DiskCache};
+use super::{Area, DiskCache, Tile};
 use crate::digest::{self, Digest};
 use crate::error::Result;
 use crate::grid::{self, Dims, Region};
-use crate::model::{Slab, Variable};
+use crate::model::{ChunkRef, RefCursor, Slab, Variable};
 use crate::pool;
 use crate::source::Source;
 use crate::values::DType;
@@ -74,6 +74,16 @@ pub(crate) struct Span {
     stem: SpanKey,
     /// The key, the drift at which it was made, and whether the sources were confirmed since.
     current: Mutex<Option<(SpanKey, u64, bool)>>,
+    /// Where every chunk is a file of its own: what is known of the files of each column.
+    columns: Option<Mutex<HashMap<Dims, ColumnFiles>>>,
+}
+
+#[derive(Clone)]
+struct ColumnFiles {
+    sources: Arc<[Arc<Source>]>,
+    stamps: Digest,
+    drift: u64,
+    confirmed: bool,
 }
 
 pub(crate) struct Spans {
@@ -125,9 +135,11 @@ impl Spans {
         self.spans[first..].iter().take_while(move |span| span.steps.start < end)
     }
 
-    /// The warmed spans that `key` has replaced: the same files in another state.
-    pub fn outdated_by(&self, key: SpanKey) -> impl Iterator<Item = SpanKey> {
-        self.pinned.iter().copied().filter(move |old| *old != key && SpanKey { state: key.state, ..*old } == key)
+    /// Deletes the warmed spans that `key` has replaced: the same files in another state.
+    pub fn drop_outdated(&self, key: SpanKey, disk: &DiskCache) {
+        for old in self.pinned.iter().filter(|old| **old != key && SpanKey { state: key.state, ..**old } == key) {
+            disk.remove_group(Area::Warm, &old.to_string());
+        }
     }
 }
 
@@ -143,7 +155,9 @@ fn units(variable: &Variable, slabs: &[Slab]) -> Vec<Unit> {
             layout.chunks.iter().zip(&variable.shape).map(|(chunk, len)| *chunk.min(len).max(&1)).collect();
         column[variable.axis] = 1;
         let len = if layout.is_raw() { SPAN_STEPS } else { SPAN_STEPS.next_multiple_of(layout.chunks[variable.axis]) };
-        let files = slab.sources.iter().fold(label, |files, source| digest::join([files, source.location.digest()]));
+        // A Zarr store has no one file, and its digest covers its location instead.
+        let start = if slab.sources.is_empty() { digest::join([label, slab.digest]) } else { label };
+        let files = slab.sources.iter().fold(start, |files, source| digest::join([files, source.location.digest()]));
         for start in slab.steps.clone().step_by(len as usize) {
             let steps = start..slab.steps.end.min(start + len);
             let name = digest::join([files, (start - slab.steps.start).into(), (steps.end - start).into()]) as u64;
@@ -185,7 +199,9 @@ impl Span {
         let stem = SpanKey { head: units[0].name, units: units.len(), files: files_of(units), state };
         let mut sources: Vec<_> = units.iter().flat_map(|unit| unit.sources.iter().cloned()).collect();
         sources.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        Self { steps, axis, dtype, column, patch, sources, stem, current: Mutex::default() }
+        let columns =
+            (variable.slab_source.is_none() && units.iter().any(|unit| unit.sources.is_empty())).then(Mutex::default);
+        Self { steps, axis, dtype, column, patch, sources, stem, current: Mutex::default(), columns }
     }
 
     /// The patches that a box touches, with one step along the axis.
@@ -198,13 +214,8 @@ impl Span {
         })
     }
 
-    fn for_each_source(
-        &self,
-        due: impl Fn(&Source) -> bool,
-        work: impl Fn(&Arc<Source>) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let due: Vec<_> = self.sources.iter().filter(|source| due(source)).collect();
-        pool::for_each(if due.iter().any(|source| source.is_remote()) { pool::WAITING_THREADS } else { 1 }, due, work)
+    fn column_of(&self, patch: &Region) -> Dims {
+        patch.with(self.axis, 0..1).in_chunks(&self.column).start
     }
 
     /// The key for the sources as they were last seen.
@@ -213,21 +224,60 @@ impl Span {
         if let Some((key, ..)) = current.filter(|current| current.1 == drift) {
             return Ok(key);
         }
-        self.for_each_source(
-            |source| source.recorded.is_none() && !source.was_seen(),
-            |source| source.look().map(drop),
-        )?;
-        let state = self.sources.iter().fold(self.stem.state, |state, source| digest::join([state, source.stamp()]));
-        Ok(current.insert((SpanKey { state, ..self.stem }, drift, false)).0)
+        let unknown: Vec<_> =
+            self.sources.iter().filter(|source| source.recorded.is_none() && !source.was_seen()).cloned().collect();
+        for_each_source(&unknown, |source| source.look().map(drop))?;
+        Ok(current.insert((SpanKey { state: stamps(self.stem.state, &self.sources), ..self.stem }, drift, false)).0)
+    }
+
+    /// The tile of one of this span's patches.
+    pub fn tile(&self, variable: &Variable, patch: &Region, drift: u64) -> Result<Tile> {
+        let Some(columns) = &self.columns else { return Ok(Tile::new(self, self.key(drift)?, patch, 0)) };
+        let (mut columns, place) = (columns.lock(), self.column_of(patch));
+        if columns.get(&place).is_none_or(|known| known.drift != drift) {
+            let (mut sources, mut cursor, mut chunk) = (Vec::new(), RefCursor::default(), place.clone());
+            for (part, stored) in
+                variable.parts_in(&self.steps).iter().filter_map(|part| Some((part, part.stored.as_ref()?)))
+            {
+                for position in part.chunks_over(self.axis, &self.steps) {
+                    chunk[self.axis] = position;
+                    if let ChunkRef::InFile(span) = cursor.get(stored, &chunk)? {
+                        sources.extend(span.source);
+                    }
+                }
+            }
+            columns.insert(
+                place.clone(),
+                ColumnFiles { stamps: stamps(0, &sources), sources: sources.into(), drift, confirmed: false },
+            );
+        }
+        Ok(Tile::new(self, self.key(drift)?, patch, columns[&place].stamps))
     }
 
     /// Tiles outlive the process that cut them, so before one is used its sources must exist and be allowed.
-    pub fn confirm(&self) -> Result<()> {
-        let mut current = self.current.lock();
-        if let Some((.., confirmed @ false)) = &mut *current {
-            self.for_each_source(|_| true, Source::confirm)?;
+    pub fn confirm(&self, tile: &Tile) -> Result<()> {
+        if let Some((.., confirmed @ false)) = &mut *self.current.lock() {
+            for_each_source(&self.sources, Source::confirm)?;
             *confirmed = true;
+        }
+        let mut columns = self.columns.as_ref().map(Mutex::lock);
+        if let Some(files) = columns
+            .as_mut()
+            .and_then(|columns| columns.get_mut(&self.column_of(&tile.shape.region)))
+            .filter(|files| !files.confirmed)
+        {
+            for_each_source(&files.sources, Source::confirm)?;
+            files.confirmed = true;
         }
         Ok(())
     }
+}
+
+fn stamps(start: Digest, sources: &[Arc<Source>]) -> Digest {
+    sources.iter().fold(start, |state, source| digest::join([state, source.stamp()]))
+}
+
+fn for_each_source(sources: &[Arc<Source>], work: impl Fn(&Arc<Source>) -> Result<()> + Sync) -> Result<()> {
+    let waits = sources.iter().any(|source| source.is_remote() && !source.was_seen());
+    pool::for_each(if waits { pool::WAITING_THREADS } else { 1 }, sources, work)
 }

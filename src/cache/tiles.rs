@@ -41,13 +41,13 @@ pub(crate) struct Tile {
 }
 
 impl Tile {
-    /// `patch` is one of the span's patches.
-    pub fn new(span: &Span, key: SpanKey, patch: &Region) -> Self {
+    /// `chunk_files` names the state of the files under this patch alone, if there are such.
+    pub(super) fn new(span: &Span, key: SpanKey, patch: &Region, chunk_files: Digest) -> Self {
         let shape = TileShape { region: patch.with(span.axis, span.steps.clone()), axis: span.axis, dtype: span.dtype };
         // Leaves out the position in time, which a prepended file changes.
         let place = patch.with(span.axis, 0..0);
         let place = digest::of_bytes(bytemuck::cast_slice(&[&place.start[..], &place.shape].concat()));
-        Self { shape, key: digest::join([key.state, place]), span: key }
+        Self { shape, key: digest::join([key.state, place, chunk_files]), span: key }
     }
 
     fn name(&self) -> String {

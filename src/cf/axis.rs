@@ -34,8 +34,8 @@ impl Axis {
         let direction =
             units.strip_prefix("degree").map(|rest| rest.trim_start_matches('s').trim_start_matches(['_', ' ']));
         match (direction, standard_name.as_str()) {
-            (Some("north" | "n"), _) | (_, "latitude") => Some(Self::Latitude),
-            (Some("east" | "e"), _) | (_, "longitude") => Some(Self::Longitude),
+            (Some("north" | "n" | "latitude"), _) | (_, "latitude") => Some(Self::Latitude),
+            (Some("east" | "e" | "longitude"), _) | (_, "longitude") => Some(Self::Longitude),
             (_, "time") => Some(Self::Time),
             _ if units.contains(" since ") || lower("axis") == "t" => Some(Self::Time),
             _ => Self::from_alias(name)

@@ -49,6 +49,16 @@ impl ChunkRef {
         }
     }
 
+    /// Bytes in its file, as far as they are known.
+    pub fn stored_bytes(&self) -> u64 {
+        match self {
+            Self::Missing => 0,
+            Self::Inline(bytes) => bytes.len() as u64,
+            Self::InFile(span) if span.len != crate::source::WHOLE_FILE => span.len,
+            Self::InFile(span) => span.source.as_ref().and_then(|source| source.size()).unwrap_or(0),
+        }
+    }
+
     /// Bytes of memory that it holds.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + if let Self::Inline(bytes) = self { bytes.len() + 64 } else { 0 }

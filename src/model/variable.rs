@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ChunkRef, RefTable, Span, split_path};
-use crate::codec::{Codec, MAX_CHUNK_BYTES};
+use super::{ChunkRef, MemoryTable, RefTable, Span, split_path};
+use crate::codec::{Codec, MAX_CHUNK_BYTES, text};
 use crate::digest::{self, Digest};
 use crate::error::{Error, Result};
 use crate::grid::{self, Dims, Region};
 use crate::source::Source;
-use crate::values::{Attrs, DType, Meaning, Scalar};
+use crate::values::{Array, Attrs, DType, Meaning, Scalar};
 
 /// Far above any real array, and low enough that sums and products of positions cannot overflow.
 const MAX_BYTES: u64 = 1 << 60;
@@ -108,6 +108,13 @@ impl Stored {
     pub fn whole(layout: Arc<Layout>, shape: &[u64], table: Option<Arc<dyn RefTable>>) -> Self {
         let row_strides = grid::strides(&grid::chunk_counts(shape, &layout.chunks));
         Self { layout, skip: 0, repeated: false, source: None, table, first_row: 0, row_strides, digest: 0 }
+    }
+
+    /// An array held in memory, as one chunk.
+    pub fn inline(meaning: Meaning, shape: &[u64], cells: &Array) -> Self {
+        let bytes = if meaning.dtype == DType::Text { text::encode(&cells.strings()) } else { cells.bytes().to_vec() };
+        let table = MemoryTable::dense([ChunkRef::inline(bytes)]);
+        Self::whole(Arc::new(Layout::plain(meaning, shape)), shape, Some(Arc::new(table)))
     }
 
     pub fn row(&self, chunk: &[u64]) -> u64 {

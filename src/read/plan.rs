@@ -166,13 +166,30 @@ pub(crate) fn price(variable: &Variable, regions: &[Region]) -> u64 {
     total
 }
 
+/// Cuts a box into blocks of about `bytes` along the lines of each part's own chunks, so that none is decoded twice.
+pub(crate) fn blocks(variable: &Variable, region: &Region, bytes: u64) -> Vec<Region> {
+    let of_part = |part: &Part| {
+        let (piece, stored) = (variable.within(region, &part.steps), part.stored.as_ref()?);
+        let (layout, cells) = (&stored.layout, bytes / stored.layout.cell_size() as u64);
+        let chunk = if layout.is_raw() { grid::shrink_leading(&layout.chunks, cells) } else { layout.chunks.clone() };
+        let (mut to_own, mut from_own): (Dims, Dims) = chunk.iter().map(|_| (0, 0)).unzip();
+        (to_own[variable.axis], from_own[variable.axis]) = (stored.skip, part.steps.start);
+        let own = piece.moved_by(&to_own).relative_to(&from_own);
+        let block = grid::grow_trailing(&chunk, &own.ranges().map(|range| range.end).collect::<Dims>(), cells);
+        Some(own.split(&block).map(move |block| block.moved_by(&from_own).relative_to(&to_own)))
+    };
+    variable.parts_in(&variable.steps_of(region)).iter().filter_map(of_part).flatten().collect()
+}
+
 /// The stored chunk that is exactly this box, padding past the variable's edge included.
 pub(crate) fn whole_chunk<'a>(variable: &'a Variable, region: &Region) -> Option<(&'a Stored, Dims)> {
     let (axis, steps) = (variable.axis, variable.steps_of(region));
     let [part] = variable.parts_in(&steps) else { return None };
-    let stored = part.stored.as_ref().filter(|stored| stored.layout.chunks == region.shape && !stored.repeated)?;
+    let stored = part.stored.as_ref().filter(|stored| stored.layout.chunks == region.shape)?;
     let mut start = region.start.clone();
-    start.get_mut(axis).into_iter().for_each(|start| *start = *start - part.steps.start + stored.skip);
+    if let Some(start) = start.get_mut(axis) {
+        *start = if stored.repeated { 0 } else { *start - part.steps.start + stored.skip };
+    }
     let aligned = start.iter().zip(&region.shape).all(|(start, len)| start % len == 0);
     aligned.then(|| (stored, start.iter().zip(&region.shape).map(|(start, len)| start / len).collect()))
 }

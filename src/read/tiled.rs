@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::sink::{Buffers, Form, Want};
 use super::{Reader, Route, Ticket, price};
-use crate::cache::{Area, Span, Spans, Tier, Tile};
+use crate::cache::{Span, Spans, Tier, Tile};
 use crate::error::Result;
 use crate::grid::{self, Cells, Region, Walk};
 use crate::model::{Dataset, Variable};
@@ -17,9 +17,9 @@ use crate::values::Array;
 /// A request that misses more tiles than this in one span reads only its own cells.
 const MOST_CUT_IN_A_SPAN: usize = 8;
 /// Tiles are cut in batches of about this size, so finished ones outlive a request that is stopped.
-pub(crate) const BATCH_BYTES: u64 = 4 << 20;
+const BATCH_BYTES: u64 = 4 << 20;
 
-pub(super) fn has_tiles(dataset: &Dataset, variable: &Variable) -> bool {
+pub(crate) fn has_tiles(dataset: &Dataset, variable: &Variable) -> bool {
     variable.shape.len() > 1 && variable.meaning.dtype.is_numeric() && dataset.time_dim(variable) == Some(variable.axis)
 }
 
@@ -61,13 +61,13 @@ impl Reader {
                 continue;
             }
             bypass(&mut plan.direct, &span.steps);
-            let (key, mut known) = (span.key(drift)?, HashMap::new());
+            let mut known = HashMap::new();
             for (member, area) in areas.iter().enumerate() {
                 for patch in span.patches(area, &variable.shape) {
-                    let at = *known.entry(patch).or_insert_with_key(|patch| {
-                        plan.visits.push(Visit { span, tile: Tile::new(span, key, patch), boxes: Vec::new() });
-                        plan.visits.len() - 1
-                    });
+                    let at = *known.entry(patch.clone()).or_insert(plan.visits.len());
+                    if at == plan.visits.len() {
+                        plan.visits.push(Visit { span, tile: span.tile(variable, &patch, drift)?, boxes: Vec::new() });
+                    }
                     let visit = &mut plan.visits[at];
                     visit.boxes.push((member, area.intersect(&visit.tile.shape.region)));
                 }
@@ -118,8 +118,7 @@ impl Reader {
         let mut rest = &to_cut[..];
         while let Some(first) = rest.first() {
             // Remote files need many reads in flight, which takes larger batches.
-            let mut room =
-                BATCH_BYTES * if first[0].span.sources.iter().any(|source| source.is_remote()) { 4 } else { 1 };
+            let mut room = BATCH_BYTES * if dataset.sources.any_remote() { 4 } else { 1 };
             let fits = |in_span: &&&[&Visit]| {
                 let had_room = room > 0;
                 room = room.saturating_sub(in_span.iter().map(|visit| visit.tile.shape.bytes()).sum());
@@ -129,9 +128,7 @@ impl Reader {
             (batch, rest) = rest.split_at(rest.iter().take_while(fits).count());
             tour.cut(&batch.concat(), keep_chunks, || dataset.sources.drift() == drift)?;
             for span in batch.iter().map(|in_span| in_span[0].span).filter(|_| dataset.sources.drift() == drift) {
-                spans
-                    .outdated_by(span.key(drift)?)
-                    .for_each(|old| drop(self.caches.disk.remove_group(Area::Warm, &old.to_string())));
+                spans.drop_outdated(span.key(drift)?, &self.caches.disk);
             }
         }
         let direct: Vec<Want> =
@@ -159,7 +156,11 @@ impl Tour<'_> {
             self.ticket.check()?;
             let found: Vec<bool> = pool::compute(|| batch.iter().map(|visit| self.visit(visit).is_some()).collect());
             hit.lock()[job * per_job..][..found.len()].copy_from_slice(&found);
-            batch.iter().zip(found).filter(|(_, found)| *found).try_for_each(|(visit, _)| visit.span.confirm())
+            batch
+                .iter()
+                .zip(found)
+                .filter(|(_, found)| *found)
+                .try_for_each(|(visit, _)| visit.span.confirm(&visit.tile))
         })?;
         Ok(visits.iter().zip(hit.into_inner()).filter(|(_, hit)| !hit).map(|(visit, _)| visit).collect())
     }
@@ -222,11 +223,12 @@ impl Tour<'_> {
         let mut missing = Vec::new();
         for visit in visits {
             match self.visit(visit) {
-                Some(()) => visit.span.confirm()?,
+                Some(()) => visit.span.confirm(&visit.tile)?,
                 None => missing.push(visit),
             }
         }
         let regions: Vec<Region> = missing.iter().map(|visit| visit.tile.shape.region.clone()).collect();
+        let _memory = self.reader.cutting.reserve(missing.iter().map(|visit| visit.tile.shape.bytes()).sum());
         let mut buffers = Buffers::new(self.variable, &regions, Form::Stored)?;
         let sinks = buffers.sinks();
         self.reader.gather(self.variable, keep_chunks, self.ticket).run(&sinks.wants())?;

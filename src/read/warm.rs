@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 
 use super::tiled::has_tiles;
 use super::{Form, Reader, Route, Ticket, Transpose, price};
-use crate::cache::{Area, Span, SpanKey, Spans, Tile};
+use crate::cache::{Area, Span, Spans, Tile};
 use crate::error::{Context, Error, Result};
 use crate::grid::Region;
 use crate::model::{Dataset, Variable};
@@ -32,13 +32,16 @@ pub(crate) fn variables(dataset: &Dataset) -> impl Iterator<Item = &Variable> {
 struct Column<'a> {
     variable: &'a Variable,
     span: &'a Span,
-    key: SpanKey,
+    drift: u64,
     region: Region,
 }
 
 impl Column<'_> {
-    fn tiles(&self, region: &Region) -> impl Iterator<Item = Tile> {
-        self.span.patches(region, &self.variable.shape).map(|patch| Tile::new(self.span, self.key, &patch))
+    fn tiles(&self, region: &Region) -> Result<Vec<Tile>> {
+        self.span
+            .patches(region, &self.variable.shape)
+            .map(|patch| self.span.tile(self.variable, &patch, self.drift))
+            .collect()
     }
 
     fn transpose<'a>(&'a self, reader: &'a Reader, memory: u64, ticket: &'a Ticket) -> Transpose<'a> {
@@ -74,17 +77,17 @@ impl Reader {
         let mut columns = Vec::new();
         for ((variable, wanted), spans) in boxes.iter().zip(&spans).filter(|((_, wanted), _)| !wanted.is_empty()) {
             for span in spans.over(&variable.steps_of(wanted)) {
-                let key = span.key(drift)?;
                 for piece in wanted.with(span.axis, 0..1).split(&span.column) {
                     let mut patches = span.patches(&piece, &variable.shape);
                     let Some(first) = patches.next() else { continue };
                     let last = patches.last().unwrap_or(first.clone());
                     let hull: Region =
                         first.ranges().zip(last.ranges()).map(|(first, last)| first.start..last.end).collect();
-                    let column = Column { variable, span, key, region: hull.with(span.axis, span.steps.clone()) };
-                    let (there, missing) = column.tiles(&column.region).fold((0, false), |(there, missing), tile| {
-                        if tiles.is_pinned(&tile) { (there + 1, missing) } else { (there, true) }
-                    });
+                    let column = Column { variable, span, drift, region: hull.with(span.axis, span.steps.clone()) };
+                    let (there, missing) =
+                        column.tiles(&column.region)?.into_iter().fold((0, false), |(there, missing), tile| {
+                            if tiles.is_pinned(&tile) { (there + 1, missing) } else { (there, true) }
+                        });
                     report.already_there += there;
                     columns.extend(missing.then_some(column));
                 }
@@ -110,22 +113,24 @@ impl Reader {
                         "a source changed while it was being read; run `zarrgate warm` again",
                     ));
                 }
-                pool::for_each(pool::cores(), column.tiles(block).filter(|tile| !tiles.is_pinned(tile)), |tile| {
-                    let bytes = pool::compute(|| tiles.pin(&tile, cells, block));
-                    written_bytes.fetch_add(
-                        bytes.context_at("a tile cannot be written; free some space and run again", &folder)?,
-                        Ordering::Relaxed,
-                    );
-                    written.fetch_add(1, Ordering::Relaxed);
-                    Ok(())
-                })
+                pool::for_each(
+                    pool::cores(),
+                    column.tiles(block)?.into_iter().filter(|tile| !tiles.is_pinned(tile)),
+                    |tile| {
+                        let bytes = pool::compute(|| tiles.pin(&tile, cells, block));
+                        written_bytes.fetch_add(
+                            bytes.context_at("a tile cannot be written; free some space and run again", &folder)?,
+                            Ordering::Relaxed,
+                        );
+                        written.fetch_add(1, Ordering::Relaxed);
+                        Ok(())
+                    },
+                )
             })
         })?;
         for (spans, (variable, _)) in spans.iter().zip(boxes) {
             for span in &spans.spans {
-                spans
-                    .outdated_by(span.key(drift)?)
-                    .for_each(|old| drop(self.caches.disk.remove_group(Area::Warm, &old.to_string())));
+                spans.drop_outdated(span.key(drift)?, &self.caches.disk);
             }
             self.spans.remove(&variable.id);
         }
@@ -144,7 +149,7 @@ impl Reader {
         let mut needed = scratch;
         for of_variable in columns.chunk_by(|a, b| a.variable.id == b.variable.id) {
             let middle = &of_variable[of_variable.len() / 2];
-            let Some(mut sample) = middle.tiles(&middle.region).next().map(|tile| tile.shape) else { continue };
+            let Some(mut sample) = middle.tiles(&middle.region)?.pop().map(|tile| tile.shape) else { continue };
             sample.region.shape[sample.axis] = sample.steps().min(96);
             sample.dtype = middle.variable.meaning.dtype;
             let cells = self.read(dataset, middle.variable, &sample.region, Route::Once, &ticket.aside())?;

@@ -39,7 +39,9 @@ impl BlockReader {
     }
 
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        self.source.read("", range).inspect_err(|error| drop(self.failure.lock().get_or_insert_with(|| error.clone())))
+        self.source.read("", range).inspect_err(|error| {
+            self.failure.lock().get_or_insert_with(|| error.clone());
+        })
     }
 
     fn block(&self, number: u64) -> Result<Bytes> {

@@ -1,7 +1,7 @@
 //! What the sources of one dataset share.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -86,14 +86,16 @@ impl Archive {
 pub(crate) struct Sources {
     pub archive: Arc<Archive>,
     known: Mutex<HashMap<Location, Arc<Source>>>,
+    any_remote: AtomicBool,
 }
 
 impl Sources {
     pub fn new(archive: Arc<Archive>) -> Arc<Self> {
-        Arc::new(Self { archive, known: Mutex::default() })
+        Arc::new(Self { archive, known: Mutex::default(), any_remote: AtomicBool::new(false) })
     }
 
     pub fn get(&self, location: Location, recorded: Option<Identity>) -> Arc<Source> {
+        self.any_remote.fetch_or(location.is_remote(), Ordering::Relaxed);
         let mut known = self.known.lock();
         known
             .entry(location)
@@ -103,6 +105,11 @@ impl Sources {
 
     pub fn all(&self) -> Vec<Arc<Source>> {
         self.known.lock().values().cloned().collect()
+    }
+
+    /// Whether any source met so far is remote.
+    pub fn any_remote(&self) -> bool {
+        self.any_remote.load(Ordering::Relaxed)
     }
 
     pub fn set_warden(&self, warden: impl Warden + 'static) {

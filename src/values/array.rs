@@ -69,6 +69,18 @@ impl Array {
         out
     }
 
+    /// The cells in some runs, one after the other.
+    pub fn select(&self, runs: &[std::ops::Range<u64>]) -> Self {
+        let size = self.dtype.size();
+        let mut kept = Self::zeroed(self.dtype, runs.iter().map(|run| (run.end - run.start) as usize).sum());
+        runs.iter().fold(0, |at, run| {
+            let bytes = &self.bytes()[run.start as usize * size..run.end as usize * size];
+            kept.bytes_mut()[at..][..bytes.len()].copy_from_slice(bytes);
+            at + bytes.len()
+        });
+        kept
+    }
+
     /// Fixed-width strings in a wider type.
     pub fn padded_to(&self, dtype: DType) -> Self {
         let mut wider = Self::zeroed(dtype, self.len);

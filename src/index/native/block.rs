@@ -281,6 +281,8 @@ impl<'a> BlockWriter<'a> {
         let bytes = std::mem::take(&mut self.pending_bytes);
         match &self.folder {
             _ if first_row == 0 => {}
+            // A block is named after its content, so one linked from the previous index is the same.
+            Some(folder) if folder.join(&*name).exists() => {}
             Some(folder) => write_block(folder, &name, ordered)?,
             None => {
                 self.unwritten_bytes += bytes;

@@ -11,7 +11,7 @@ use super::{Blocks, Placement};
 use crate::cf::Instant;
 use crate::digest::{self, Digest};
 use crate::error::{Context, Result};
-use crate::model::{ArraySpec, ChunkRef, Layout, MemoryTable, RefCursor, Stored};
+use crate::model::{ArraySpec, ChunkRef, RefCursor, Stored};
 use crate::source::{Identity, Source};
 use crate::values::{Array, Attrs};
 
@@ -102,9 +102,7 @@ impl ArrayRecord {
 
     /// The remembered cells as one chunk, so that they can be read without the file.
     pub fn stored_inline(&self) -> Option<Stored> {
-        let table = MemoryTable::dense([ChunkRef::inline(self.cells()?.bytes().to_vec())]);
-        let layout = Layout::plain(self.spec.layout.meaning.clone(), &self.spec.shape);
-        Some(Stored::whole(Arc::new(layout), &self.spec.shape, Some(Arc::new(table))))
+        Some(Stored::inline(self.spec.layout.meaning.clone(), &self.spec.shape, &self.cells()?))
     }
 }
 
