@@ -85,6 +85,12 @@ pub(crate) fn guard(dataset: Dataset, index: &Location, disk: &DiskCache) -> Dat
     }
 }
 
+/// The files that an index points to.
+pub(crate) fn sources_of(dataset: &Dataset) -> Result<Vec<Arc<Source>>> {
+    dataset.variables.iter().try_for_each(|variable| Census::take(variable).map(drop))?;
+    Ok(dataset.sources.all())
+}
+
 impl Audit {
     fn census(&self, number: usize) -> Result<Arc<Census>> {
         let mut census = self.censuses[number].lock();

@@ -1,6 +1,9 @@
 //! zarrgate serves NetCDF archives as one Zarr dataset.
 mod audit;
 mod cache;
+mod catalog;
+mod series;
+mod zarr;
 mod cf;
 mod codec;
 mod combine;

@@ -115,6 +115,26 @@ pub(crate) struct Budget {
 /// Memory taken from a [`Budget`] until this is dropped.
 pub(crate) type Reservation = Option<OwnedSemaphorePermit>;
 
+/// Bytes that count against a budget for as long as any slice of them lives.
+pub(crate) struct Held<B> {
+    bytes: B,
+    _memory: Reservation,
+}
+
+impl<B: AsRef<[u8]>> AsRef<[u8]> for Held<B> {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes.as_ref()
+    }
+}
+
+impl<B: AsRef<[u8]> + Send + 'static> Held<B> {
+    /// Keeps `kept_bytes` of a reservation, and gives back the rest.
+    pub fn bytes(bytes: B, mut memory: Reservation, kept_bytes: u64) -> bytes::Bytes {
+        let kept = memory.as_mut().and_then(|all| all.split(all.num_permits().min(kept_bytes.div_ceil(1024) as usize)));
+        bytes::Bytes::from_owner(Self { bytes, _memory: kept })
+    }
+}
+
 impl Budget {
     pub fn new(bytes: u64) -> Self {
         let total_kib = u32::try_from(bytes.div_ceil(1024)).unwrap_or(u32::MAX);

@@ -31,6 +31,11 @@ impl Dataset {
         })
     }
 
+    /// The dimension that a series runs along: time, or else the one that files were joined along.
+    pub fn step_dim(&self, of: &Variable) -> Option<usize> {
+        self.time_dim(of).or((of.parts.len() > 1).then_some(of.axis))
+    }
+
     /// The variable that gives latitude, longitude or time for the cells of another. Its own coordinates come first,
     /// then those that its `coordinates` attribute names, then any that fits.
     pub fn axis_variable(&self, of: &Variable, axis: Axis) -> Option<&Arc<Variable>> {

@@ -11,7 +11,7 @@ use crate::codec::MAX_CHUNK_BYTES;
 use crate::digest;
 use crate::error::{Error, Result};
 use crate::model::Span;
-use crate::pool::Budget;
+use crate::pool::{Budget, Held};
 use crate::source::Source;
 
 /// Bounds the bytes in transit, however many requests are open.
@@ -23,18 +23,6 @@ fn hull(ranges: &[Range<u64>]) -> Range<u64> {
 
 fn slice(bytes: &Bytes, held: &Range<u64>, range: &Range<u64>) -> Bytes {
     bytes.slice((range.start - held.start) as usize..(range.end - held.start) as usize)
-}
-
-/// Bytes that count as in transit for as long as any slice of them lives.
-struct Transfer {
-    bytes: Bytes,
-    _reserved: crate::pool::Reservation,
-}
-
-impl AsRef<[u8]> for Transfer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 impl Gather<'_> {
@@ -69,7 +57,7 @@ impl Gather<'_> {
         }
         self.ticket.check()?;
         self.ticket.record(Tier::Source, 0);
-        let bytes = Bytes::from_owner(Transfer { bytes: source.read(path, all.clone())?, _reserved: reserved });
+        let bytes = Held::bytes(source.read(path, all.clone())?, reserved, all.end - all.start);
         let pieces: Vec<Bytes> = ranges.iter().map(|range| slice(&bytes, &all, range)).collect();
         if source.stamp() == stamp {
             keys(stamp).into_iter().zip(&pieces).for_each(|(key, piece)| caches.keep_fetched(key, piece));

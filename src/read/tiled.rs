@@ -20,7 +20,7 @@ const MOST_CUT_IN_A_SPAN: usize = 8;
 const BATCH_BYTES: u64 = 4 << 20;
 
 pub(crate) fn has_tiles(dataset: &Dataset, variable: &Variable) -> bool {
-    variable.shape.len() > 1 && variable.meaning.dtype.is_numeric() && dataset.time_dim(variable) == Some(variable.axis)
+    variable.shape.len() > 1 && variable.meaning.dtype.is_numeric() && dataset.step_dim(variable) == Some(variable.axis)
 }
 
 /// One tile, and the part of each box that lies in it.
@@ -116,7 +116,7 @@ impl Reader {
         let keep_chunks =
             route == Route::TilesAndChunks && price(variable, &regions) <= self.caches.chunks.max_bytes() * 3 / 4;
         let mut rest = &to_cut[..];
-        while let Some(first) = rest.first() {
+        while !rest.is_empty() {
             // Remote files need many reads in flight, which takes larger batches.
             let mut room = BATCH_BYTES * if dataset.sources.any_remote() { 4 } else { 1 };
             let fits = |in_span: &&&[&Visit]| {

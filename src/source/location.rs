@@ -67,6 +67,11 @@ impl Location {
         }
     }
 
+    /// This and the folders above it.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), |at| Some(at.parent()).filter(|parent| parent != at))
+    }
+
     /// The last segment, which is all that clients are told.
     pub fn name(&self) -> String {
         match self {

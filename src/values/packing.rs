@@ -1,7 +1,7 @@
 //! CF packing and masking: from stored numbers to physical values, the way xarray does it.
 
 use std::iter::zip;
-use std::ops::{Add, Mul};
+use std::ops::{Add, Mul, Range};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -124,23 +124,28 @@ impl Meaning {
 
     /// Physical values as `float` (float32 or float64), with NaN where they are missing.
     pub fn unpack(&self, stored: &Array, float: DType) -> Array {
-        let mut out = Array::zeroed(float, stored.len());
-        with_number!(self.true_dtype(), T => self.unpack_cells::<T>(stored.cells(), &mut out), ());
-        out
+        self.convert(stored, 0..stored.len(), float, None)
     }
 
     /// As [`Self::unpack`], but netCDF's default float fill is missing too. Series and statistics use this.
     pub fn physical(&self, stored: &Array, float: DType) -> Array {
-        let mut meaning = self.clone();
-        if matches!(self.dtype, DType::F32 | DType::F64) {
-            meaning.packing.missing.push(self.dtype.default_fill());
-        }
-        meaning.unpack(stored, float)
+        self.physical_of(stored, 0..stored.len(), float)
     }
 
-    fn unpack_cells<T: Number>(&self, stored: &[T], out: &mut Array) {
+    /// The same for some of the cells.
+    pub fn physical_of(&self, stored: &Array, cells: Range<usize>, float: DType) -> Array {
+        self.convert(stored, cells, float, matches!(self.dtype, DType::F32 | DType::F64).then(|| self.dtype.default_fill()))
+    }
+
+    fn convert(&self, stored: &Array, cells: Range<usize>, float: DType, also_missing: Option<Scalar>) -> Array {
+        let mut out = Array::zeroed(float, cells.len());
+        with_number!(self.true_dtype(), T => self.unpack_cells::<T>(&stored.cells()[cells], also_missing, &mut out), ());
+        out
+    }
+
+    fn unpack_cells<T: Number>(&self, stored: &[T], also_missing: Option<Scalar>, out: &mut Array) {
         let mut masks: Vec<T> =
-            self.packing.masks().map(Scalar::get).filter(|mask: &T| !mask.as_f64().is_nan()).collect();
+            self.packing.masks().chain(also_missing).map(Scalar::get).filter(|mask: &T| !mask.as_f64().is_nan()).collect();
         masks.dedup();
         // Adding -0.0 changes no value, not even the sign of a zero.
         let (scale, offset) = (self.packing.scale.unwrap_or(1.0), self.packing.offset.unwrap_or(-0.0));
