@@ -1,10 +1,12 @@
-//! zarrgate serves NetCDF archives as one Zarr dataset.
+//! zarrgate serves NetCDF archives as one Zarr dataset over HTTP, rechunks on request, and gives any pixel's time series.
+//!
+//! The library exists for the binary, and has no stable interface. `docs/architecture.md` explains the layers.
+
 mod audit;
 mod cache;
 mod catalog;
-mod series;
-mod zarr;
 mod cf;
+mod cli;
 mod codec;
 mod combine;
 mod digest;
@@ -12,6 +14,7 @@ mod edr;
 mod error;
 mod export;
 mod grid;
+mod http;
 mod index;
 mod locate;
 mod memory;
@@ -21,8 +24,12 @@ mod pool;
 mod read;
 mod reduce;
 mod scan;
+mod series;
 mod source;
 mod values;
+mod zarr;
+
+pub use cli::main;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

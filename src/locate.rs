@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 pub(crate) use area::{Area, Bbox};
 pub(crate) use line::Line;
+pub(crate) use mesh::{length, minus, vector};
 pub(crate) use times::{NO_TIME, Times};
 
 use self::mesh::Mesh;
@@ -153,15 +154,21 @@ impl Grid {
 
     /// The cell that holds a point. A far point is an error, never the edge.
     pub fn nearest(&self, lat: f64, lon: f64) -> Result<Cell> {
-        let index = match &self.kind {
+        self.index_at(lat, lon)
+            .map(|index| self.cell(&index))
+            .ok_or_else(|| self.outside(format_args!("lat={lat}, lon={lon}")))
+    }
+
+    /// The index of the cell that holds a point, if one does.
+    pub fn index_at(&self, lat: f64, lon: f64) -> Option<Dims> {
+        match &self.kind {
             Kind::Regular { lat: rows, lon: columns } => rows
                 .nearest(lat)
                 .or_else(|| rows.polar(lat))
                 .zip(columns.nearest(lon))
                 .map(|(row, column)| Dims::from_slice(&[row, column])),
             Kind::Mesh(mesh) => mesh.nearest(lat, lon),
-        };
-        index.map(|index| self.cell(&index)).ok_or_else(|| self.outside(format_args!("lat={lat}, lon={lon}")))
+        }
     }
 
     /// The cells around a point, each with its share in a bilinear interpolation.
@@ -206,6 +213,15 @@ impl Grid {
     /// The boxes of a variable that cover `bbox`, from west to east. There are two where it crosses the grid's seam.
     pub fn boxes(&self, bbox: &Bbox, variable: &Variable) -> Result<Vec<Region>> {
         Ok(self.own_boxes(bbox)?.iter().map(|own| self.embed(own, variable, &variable.whole())).collect())
+    }
+
+    /// As [`Self::boxes`], with the cells that hold the box's corners, which a request for a point inside it may need.
+    pub fn boxes_or_nearest(&self, bbox: &Bbox, variable: &Variable) -> Result<Vec<Region>> {
+        let corners = [bbox.south, bbox.north]
+            .into_iter()
+            .flat_map(|lat| [bbox.west, bbox.east].map(|lon| self.nearest(lat, lon).ok()));
+        let grown = corners.flatten().fold(*bbox, |bbox, cell| bbox.including(cell.lat, cell.lon));
+        self.boxes(&grown, variable)
     }
 
     /// Boxes over the grid's dimensions, with each cell's relative area (1 unless `by_area`), and 0 outside `area`.

@@ -15,8 +15,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use query::{Format, PARAMETERS, Place, Point, Query};
-pub(crate) use select::has_series;
+pub(crate) use select::{further_dims, has_series};
 pub(crate) use table::{Column, Spot, Table};
+pub(crate) use text::field as csv_field;
 
 use self::select::Selection;
 use crate::catalog::Served;
@@ -36,22 +37,31 @@ impl Table {
         let times = served.times(chosen[0].0)?;
         let runs = times.steps_in(&query.filter)?;
         let steps = runs.first().map_or(0, |first| first.start)..runs.last().map_or(0, |last| last.end);
-        let selections = chosen.iter().map(|&(variable, time)| Selection::new(served, query, variable, time, &steps)).collect::<Result<Vec<_>>>()?;
+        let selections = chosen
+            .iter()
+            .map(|&(variable, time)| Selection::new(served, query, variable, time, &steps))
+            .collect::<Result<Vec<_>>>()?;
 
         let bytes = selections.iter().map(Selection::memory_bytes).fold(0, u64::saturating_add);
         if bytes > max_bytes {
             let (bytes, limit) = (bytesize::ByteSize(bytes), bytesize::ByteSize(max_bytes));
-            return Err(Error::request(format!("the reply would hold {bytes}, over the limit of {limit}; ask for fewer points, variables or steps")));
+            return Err(Error::request(format!(
+                "the reply would hold {bytes}, over the limit of {limit}; ask for fewer points, variables or steps"
+            )));
         }
         let reads: Vec<_> = selections.iter().map(|selection| (selection.variable, &selection.regions[..])).collect();
         reader.check_cost(dataset, &reads, selections[0].route(), ticket)?;
         let memory = reader.reserve(bytes);
-        let mut columns = selections.iter().map(|selection| selection.column(served, query, ticket)).collect::<Result<Vec<_>>>()?;
+        let mut columns =
+            selections.iter().map(|selection| selection.column(served, query, ticket)).collect::<Result<Vec<_>>>()?;
 
         let (mut times, mut rows) = (times, steps.start as usize..steps.end as usize);
         if runs.len() > 1 {
             let within: Vec<_> = runs.iter().map(|run| run.start - steps.start..run.end - steps.start).collect();
-            columns.iter_mut().flat_map(|column| &mut column.stored).for_each(|values| *values = values.select(&within));
+            columns
+                .iter_mut()
+                .flat_map(|column| &mut column.stored)
+                .for_each(|values| *values = values.select(&within));
             times = Arc::new(times.select(&runs));
             rows = 0..times.len();
         }
@@ -99,7 +109,8 @@ impl Selection<'_> {
             let reduced = column(Meaning::plain(DType::F64), vec![area::reduce(served, self, query.op, ticket)?]);
             return Ok(reduced.in_units_of(query.op));
         }
-        let read = |regions: &[Region]| served.reader.read_many(&served.dataset, variable, regions, Route::Tiles, ticket);
+        let read =
+            |regions: &[Region]| served.reader.read_many(&served.dataset, variable, regions, Route::Tiles, ticket);
         let stored = read(&self.regions)?;
         if self.shares.is_empty() {
             return Ok(column(variable.meaning.clone(), stored));
@@ -109,7 +120,10 @@ impl Selection<'_> {
             let mut sum = Array::zeroed(DType::F64, stored[0].len());
             for (share, corner) in shares.iter().zip(&mut corners) {
                 let values = variable.meaning.physical(corner, DType::F64);
-                sum.cells_mut::<f64>().iter_mut().zip(values.cells::<f64>()).for_each(|(sum, value)| *sum += share * value);
+                sum.cells_mut::<f64>()
+                    .iter_mut()
+                    .zip(values.cells::<f64>())
+                    .for_each(|(sum, value)| *sum += share * value);
             }
             sum
         };

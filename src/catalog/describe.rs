@@ -15,19 +15,29 @@ impl Served {
     /// The variable that stands for the dataset: one on a grid, with the fewest further dimensions.
     pub fn main_variable(&self) -> Option<&Arc<Variable>> {
         let dataset = &self.dataset;
-        let candidates = dataset.variables.iter().filter(|variable| variable.fault.get().is_none() && !dataset.is_axis(variable) && variable.meaning.dtype.is_numeric());
+        let candidates = dataset.variables.iter().filter(|variable| {
+            variable.fault.get().is_none() && !dataset.is_axis(variable) && variable.meaning.dtype.is_numeric()
+        });
         candidates.take(200).min_by_key(|variable| {
             let placed = Positions::of(dataset, variable).is_some_and(|found| !found.key().contains(&variable.id));
-            (!(placed && has_series(dataset, variable)), !placed, !has_series(dataset, variable), variable.shape.len().abs_diff(3))
+            (
+                !(placed && has_series(dataset, variable)),
+                !placed,
+                !has_series(dataset, variable),
+                variable.shape.len().abs_diff(3),
+            )
         })
     }
 
     /// The query of a series request that works.
     pub fn example_query(&self) -> Option<String> {
-        let variable = self.main_variable().filter(|variable| has_series(&self.dataset, variable) && !variable.whole().is_empty())?;
+        let variable = self
+            .main_variable()
+            .filter(|variable| has_series(&self.dataset, variable) && !variable.whole().is_empty())?;
         let (mut query, grid) = (form_urlencoded::Serializer::new(String::new()), self.grid(variable).ok());
         query.append_pair("var", &variable.path);
-        let middle = |dim: &String| variable.dims.iter().position(|own| own == dim).map_or(0, |dim| variable.shape[dim] / 2);
+        let middle =
+            |dim: &String| variable.dims.iter().position(|own| own == dim).map_or(0, |dim| variable.shape[dim] / 2);
         let placed = grid.filter(|grid| {
             let cell = grid.cell(&grid.dims.iter().map(middle).collect::<Vec<_>>());
             let [lat, lon] = [cell.lat, cell.lon].map(|degrees| (degrees * 1e4).round() / 1e4);
@@ -35,7 +45,10 @@ impl Served {
             works.then(|| query.append_pair("lat", &lat.to_string()).append_pair("lon", &lon.to_string())).is_some()
         });
         for (dim, name) in variable.dims.iter().enumerate() {
-            if Some(dim) != self.dataset.step_dim(variable) && variable.shape[dim] > 1 && !placed.as_ref().is_some_and(|grid| grid.dims.contains(name)) {
+            if Some(dim) != self.dataset.step_dim(variable)
+                && variable.shape[dim] > 1
+                && !placed.as_ref().is_some_and(|grid| grid.dims.contains(name))
+            {
                 query.append_pair(&format!("isel.{name}"), "0");
             }
         }
@@ -58,12 +71,16 @@ impl Served {
             variable.fault.get().into_iter().for_each(|fault| described["error"] = fault.message().into());
             (variable.path.clone(), described)
         };
-        let dimensions = dataset.variables.iter().flat_map(|variable| variable.dims.iter().cloned().zip(variable.shape.iter().map(|&len| json!(len))));
+        let dimensions = dataset
+            .variables
+            .iter()
+            .flat_map(|variable| variable.dims.iter().cloned().zip(variable.shape.iter().map(|&len| json!(len))));
         let time = main.and_then(|variable| self.times(variable).ok()).map(|times| {
             let [start, end] = times.ends().map_or([None, None], |ends| ends.map(Some));
             json!({"start": start, "end": end, "steps": times.len(), "calendar": times.calendar.map(crate::cf::Calendar::name)})
         });
-        let (url, extent) = (format!("{root}/datasets/{}", self.id), main.and_then(|variable| self.grid(variable).ok()?.extent()));
+        let (url, extent) =
+            (format!("{root}/datasets/{}", self.id), main.and_then(|variable| self.grid(variable).ok()?.extent()));
         let series = self.example_query().map(|query| format!("{url}/series?{query}"));
         let version = self.version();
         json!({

@@ -31,10 +31,15 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(options: &EngineOptions) -> Result<Arc<Self>> {
         let memory_bytes = options.memory_bytes()?;
-        let settings = StoreSettings { instance_credentials: options.instance_credentials, requests_per_host: options.requests_per_host.into(), stall: options.stall_timeout };
+        let settings = StoreSettings {
+            instance_credentials: options.instance_credentials,
+            requests_per_host: options.requests_per_host.into(),
+            stall: options.stall_timeout,
+        };
         let reader = Arc::new(Reader::new(memory_bytes, DiskCache::open(options.cache_folder(), options.cache_size)));
         // Writing kerchunk's tables goes over one whole block again and again, so that much must fit.
-        let pages = PageCache::new(Shares::of(memory_bytes).references.clamp(12 << 20, 256 << 20).min(memory_bytes / 4));
+        let pages =
+            PageCache::new(Shares::of(memory_bytes).references.clamp(12 << 20, 256 << 20).min(memory_bytes / 4));
         Ok(Arc::new(Self { reader, stores: Stores::new(settings), memory_bytes, pages }))
     }
 
@@ -49,7 +54,8 @@ impl Engine {
 }
 
 fn bar(template: &str) -> ProgressBar {
-    ProgressBar::new(0).with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
+    ProgressBar::new(0)
+        .with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
 pub(crate) struct Loader<'a> {
@@ -68,7 +74,14 @@ pub(crate) struct Files {
 
 impl Files {
     fn digest(&self) -> Digest {
-        digest::of(&self.inputs.iter().chain(&self.grid).map(|input| (input.location.to_string(), &input.identity, input.path_time)).collect::<Vec<_>>())
+        digest::of(
+            &self
+                .inputs
+                .iter()
+                .chain(&self.grid)
+                .map(|input| (input.location.to_string(), &input.identity, input.path_time))
+                .collect::<Vec<_>>(),
+        )
     }
 }
 
@@ -77,7 +90,8 @@ impl<'a> Loader<'a> {
         // A remote source's folder is where it may redirect to, and carries its credentials.
         let folder = |source: &String| {
             let location = Location::parse(source).ok().filter(Location::is_remote)?;
-            let depth = fixed_part(source).map_or(0, |fixed| source[fixed.len()..].split('?').next().unwrap_or_default().matches('/').count());
+            let depth = fixed_part(source)
+                .map_or(0, |fixed| source[fixed.len()..].split('?').next().unwrap_or_default().matches('/').count());
             Some((0..=depth).fold(location, |location, _| location.parent()))
         };
         let mut folders: Vec<Location> = spec.sources.iter().chain(&spec.options.grid).filter_map(folder).collect();
@@ -89,16 +103,27 @@ impl<'a> Loader<'a> {
     /// For an index that the operator named, which may read only what it is allowed to.
     pub fn opening(&self, index: &Location) -> Result<Opening> {
         let options = &self.spec.options;
-        let archive = Archive::confined(&self.engine.stores, Confinement::new(options.allowed()?, Some(index.parent())));
+        let archive =
+            Archive::confined(&self.engine.stores, Confinement::new(options.allowed()?, Some(index.parent())));
         let base = options.base.as_deref().map_or_else(|| Ok(index.parent()), Location::parse)?;
         let resolver = Resolver { base, remaps: options.remaps()? };
-        Ok(Opening { own: self.trusted.clone(), sources: Sources::new(archive), resolver, cache: self.engine.pages.clone() })
+        Ok(Opening {
+            own: self.trusted.clone(),
+            sources: Sources::new(archive),
+            resolver,
+            cache: self.engine.pages.clone(),
+        })
     }
 
     /// For an index that this process makes of files that the operator named.
     pub fn own_opening(&self) -> Opening {
         let resolver = Resolver { base: Location::Local("/".into()), remaps: Vec::new() };
-        Opening { own: self.trusted.clone(), sources: Sources::new(self.trusted.without_warden()), resolver, cache: self.engine.pages.clone() }
+        Opening {
+            own: self.trusted.clone(),
+            sources: Sources::new(self.trusted.without_warden()),
+            resolver,
+            cache: self.engine.pages.clone(),
+        }
     }
 
     /// With `{var}` in a source, the names are those of files and not of variables.
@@ -114,10 +139,19 @@ impl<'a> Loader<'a> {
         }
         put_in_order(&mut found.inputs);
         if found.inputs.is_empty() {
-            return Err(Error::request("none of the files exists; check the pattern, --start and --end").note(listed(found.absent.iter().take(3))));
+            return Err(Error::request("none of the files exists; check the pattern, --start and --end")
+                .note(listed(found.absent.iter().take(3))));
         }
-        let grid = options.grid.as_ref().map(|grid| expand(std::slice::from_ref(grid), &super::SourceOptions::default(), &self.trusted)).transpose()?;
-        Ok(Files { inputs: found.inputs, grid: grid.and_then(|grid| grid.inputs.into_iter().next()), absent: found.absent })
+        let grid = options
+            .grid
+            .as_ref()
+            .map(|grid| expand(std::slice::from_ref(grid), &super::SourceOptions::default(), &self.trusted))
+            .transpose()?;
+        Ok(Files {
+            inputs: found.inputs,
+            grid: grid.and_then(|grid| grid.inputs.into_iter().next()),
+            absent: found.absent,
+        })
     }
 
     /// The files that an index points to. They stay confined, since the operator did not name them.
@@ -133,7 +167,13 @@ impl<'a> Loader<'a> {
         crate::pool::map(crate::pool::width(opening.sources.any_remote()), &sources, |source| {
             source.confirm()?;
             source.close();
-            Ok(Input { location: source.location.clone(), is_store: false, path_time: None, identity: source.identity()?, archive: source.archive().without_warden() })
+            Ok(Input {
+                location: source.location.clone(),
+                is_store: false,
+                path_time: None,
+                identity: source.identity()?,
+                archive: source.archive().without_warden(),
+            })
         })
     }
 
@@ -154,7 +194,9 @@ impl<'a> Loader<'a> {
     /// Changes when loading again could give another dataset.
     pub fn fingerprint(&self) -> Result<Digest> {
         match self.spec.index() {
-            Some(index) => Ok(digest::of(&[self.trusted.look(&index)?, self.trusted.look(&index.join(".zmetadata")?)?])),
+            Some(index) => {
+                Ok(digest::of(&[self.trusted.look(&index)?, self.trusted.look(&index.join(".zmetadata")?)?]))
+            }
             None => Ok(self.files()?.digest()),
         }
     }
@@ -174,8 +216,15 @@ impl<'a> Loader<'a> {
             None => (self.through_kept_index(in_use)?, &[][..]),
         };
         let dataset = restrict(dataset, names, &self.spec.options.filter()?)?;
-        dataset.omitted.iter().for_each(|(path, why)| tracing::warn!("{id}: {path:?} is left out: {}", why.escape_debug()));
-        dataset.variables.iter().filter_map(|variable| variable.fault.get()).for_each(|fault| tracing::warn!("{id}: {fault}"));
+        dataset
+            .omitted
+            .iter()
+            .for_each(|(path, why)| tracing::warn!("{id}: {path:?} is left out: {}", why.escape_debug()));
+        dataset
+            .variables
+            .iter()
+            .filter_map(|variable| variable.fault.get())
+            .for_each(|fault| tracing::warn!("{id}: {fault}"));
         Ok(Served::new(id.clone(), dataset, self.engine.reader.clone(), self.engine.memory_bytes))
     }
 
@@ -184,12 +233,23 @@ impl<'a> Loader<'a> {
         self.report_absent(&files);
         let indexer = self.indexer(&files, &opening, TimeFilter::default());
         // A shell expands a glob to other files every day, so a list is known by its first file.
-        let first = if self.spec.sources.len() > 1 { files.inputs[0].location.clone() } else { Location::parse(&self.spec.sources[0])? };
-        let key = digest::of(&(first.to_string(), &indexer.recipe, options.overlap, [&options.start, &options.end], [&options.months, &options.hours, &options.var]));
+        let first = if self.spec.sources.len() > 1 {
+            files.inputs[0].location.clone()
+        } else {
+            Location::parse(&self.spec.sources[0])?
+        };
+        let key = digest::of(&(
+            first.to_string(),
+            &indexer.recipe,
+            options.overlap,
+            [&options.start, &options.end],
+            [&options.months, &options.hours, &options.var],
+        ));
         let Some((folder, _lock)) = self.kept_folder(key) else {
             let Outcome { dataset, files: records, skipped, .. } = indexer.in_memory()?;
             self.report_skipped(&skipped);
-            let signatures = records.iter().filter_map(|file| Some((Location::parse(&file.path).ok()?, file.signature))).collect();
+            let signatures =
+                records.iter().filter_map(|file| Some((Location::parse(&file.path).ok()?, file.signature))).collect();
             dataset.sources.set_warden(Rescan { recipe: indexer.recipe, signatures });
             dataset.sources.recheck(false);
             return Ok(dataset);
@@ -204,7 +264,9 @@ impl<'a> Loader<'a> {
         };
         // The kept index is only a cache, so a damaged one is made afresh.
         let outcome = match indexer.write(&folder, previous.as_ref(), None) {
-            Err(error) if previous.is_some() && error.message().contains("the index") => indexer.write(&folder, None, None),
+            Err(error) if previous.is_some() && error.message().contains("the index") => {
+                indexer.write(&folder, None, None)
+            }
             outcome => outcome,
         };
         self.report_skipped(&outcome?.skipped);
@@ -215,7 +277,11 @@ impl<'a> Loader<'a> {
     fn kept_folder(&self, key: Digest) -> Option<(std::path::PathBuf, std::fs::File)> {
         const LEAST_FREE_BYTES: u64 = 4 << 20;
         let disk = &self.engine.reader.caches.disk;
-        let folder = disk.folder(Area::Indexes).ok().filter(|_| disk.free_bytes().is_none_or(|free| free > LEAST_FREE_BYTES))?.join(format!("{key:032x}.parq"));
+        let folder = disk
+            .folder(Area::Indexes)
+            .ok()
+            .filter(|_| disk.free_bytes().is_none_or(|free| free > LEAST_FREE_BYTES))?
+            .join(format!("{key:032x}.parq"));
         let lock = std::fs::File::create(folder.with_extension("lock")).ok()?;
         lock.lock().ok().map(|()| (folder, lock))
     }

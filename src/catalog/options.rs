@@ -59,8 +59,15 @@ pub(crate) struct SourceOptions {
 impl SourceOptions {
     pub fn filter(&self) -> Result<TimeFilter> {
         let mut filter = TimeFilter::default();
-        let values = [("start", self.start.as_slice()), ("end", self.end.as_slice()), ("months", &self.months), ("hours", &self.hours)];
-        values.iter().try_for_each(|(name, values)| values.iter().try_for_each(|value| filter.set(name, value).map(drop)))?;
+        let values = [
+            ("start", self.start.as_slice()),
+            ("end", self.end.as_slice()),
+            ("months", &self.months),
+            ("hours", &self.hours),
+        ];
+        values
+            .iter()
+            .try_for_each(|(name, values)| values.iter().try_for_each(|value| filter.set(name, value).map(drop)))?;
         Ok(filter)
     }
 
@@ -100,7 +107,6 @@ pub(crate) struct EngineOptions {
 }
 
 impl EngineOptions {
-
     pub(super) fn memory_bytes(&self) -> Result<u64> {
         const LEAST: u64 = 16 << 20;
         match self.memory.unwrap_or_else(|| container_limit().map_or(2 << 30, |limit| (limit / 2).max(LEAST))) {
@@ -111,18 +117,28 @@ impl EngineOptions {
 
     pub(super) fn cache_folder(&self) -> Option<PathBuf> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let usual = || Some(variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?.join("zarrgate"));
+        let usual =
+            || Some(variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))?.join("zarrgate"));
         std::path::absolute(self.cache_dir.clone().or_else(usual)?).ok()
     }
 }
 
 pub(crate) fn size(text: &str) -> Result<u64> {
-    text.trim().parse::<ByteSize>().map(|size| size.0).map_err(|_| Error::request("write a size with its unit, as in 512MiB or 10GB"))
+    text.trim()
+        .parse::<ByteSize>()
+        .map(|size| size.0)
+        .map_err(|_| Error::request("write a size with its unit, as in 512MiB or 10GB"))
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration> {
-    let parsed = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(|| humantime::parse_duration(text).ok());
-    parsed.filter(|time| !time.is_zero() && time.as_secs() < 1 << 30).ok_or_else(|| Error::request("write a time with its unit, as in 30s or 5min"))
+    let parsed = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .or_else(|| humantime::parse_duration(text).ok());
+    parsed
+        .filter(|time| !time.is_zero() && time.as_secs() < 1 << 30)
+        .ok_or_else(|| Error::request("write a time with its unit, as in 30s or 5min"))
 }
 
 /// The lowest memory limit of this process's control groups, v1 or v2.
@@ -133,7 +149,12 @@ fn container_limit() -> Option<u64> {
         [_, "memory", path] => Some(("/sys/fs/cgroup/memory", path, "memory.limit_in_bytes")),
         _ => None,
     });
-    let files = limits.flat_map(|(root, path, file)| std::path::Path::new(path).ancestors().map(move |group| format!("{root}{}/{file}", group.display())));
+    let files = limits.flat_map(|(root, path, file)| {
+        std::path::Path::new(path).ancestors().map(move |group| format!("{root}{}/{file}", group.display()))
+    });
     // v1 spells "no limit" as a number near 2^63.
-    files.filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok()).filter(|&limit: &u64| limit < 1 << 60).min()
+    files
+        .filter_map(|file| std::fs::read_to_string(file).ok()?.trim().parse().ok())
+        .filter(|&limit: &u64| limit < 1 << 60)
+        .min()
 }

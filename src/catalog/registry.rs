@@ -37,7 +37,8 @@ pub(crate) struct Catalog {
 impl Catalog {
     /// The datasets are listed at once, and ready after [`Self::load`].
     pub fn new(engine: Arc<Engine>, specs: &[Spec]) -> Self {
-        let entries = specs.iter().map(|spec| Entry { spec: spec.clone(), status: Status::Loading, fingerprint: None }).collect();
+        let entries =
+            specs.iter().map(|spec| Entry { spec: spec.clone(), status: Status::Loading, fingerprint: None }).collect();
         Self { engine, entries: RwLock::new(entries), loading: Mutex::new(()) }
     }
 
@@ -46,16 +47,29 @@ impl Catalog {
     }
 
     pub fn ready(&self) -> Vec<Arc<Served>> {
-        self.statuses().into_iter().filter_map(|(_, status)| if let Status::Ready(served) = status { Some(served) } else { None }).collect()
+        self.statuses()
+            .into_iter()
+            .filter_map(|(_, status)| if let Status::Ready(served) = status { Some(served) } else { None })
+            .collect()
     }
 
     pub fn get(&self, id: &str) -> Result<Arc<Served>> {
         let entries = self.entries.read();
         match entries.iter().find(|entry| entry.spec.id == id).map(|entry| &entry.status) {
             Some(Status::Ready(served)) => Ok(served.clone()),
-            Some(Status::Loading) => Err(Error::unavailable(format!("the dataset {id} is still loading; try again shortly"))),
-            Some(Status::Broken(why)) => Err(Error::unavailable(format!("the dataset {id} could not be loaded: {}", why.message()))),
-            None => Err(Error::new(Kind::NotFound, format!("there is no dataset {id:?}; the datasets are {}", listed(entries.iter().map(|entry| &entry.spec.id))))),
+            Some(Status::Loading) => {
+                Err(Error::unavailable(format!("the dataset {id} is still loading; try again shortly")))
+            }
+            Some(Status::Broken(why)) => {
+                Err(Error::unavailable(format!("the dataset {id} could not be loaded: {}", why.message())))
+            }
+            None => Err(Error::new(
+                Kind::NotFound,
+                format!(
+                    "there is no dataset {id:?}; the datasets are {}",
+                    listed(entries.iter().map(|entry| &entry.spec.id))
+                ),
+            )),
         }
     }
 
@@ -64,7 +78,8 @@ impl Catalog {
         let _turn = self.loading.lock();
         let old = self.entries.read().clone();
         let entry = |spec: &Spec| {
-            let status = old.iter().find(|entry| entry.spec.id == spec.id).map_or(Status::Loading, |entry| entry.status.clone());
+            let status =
+                old.iter().find(|entry| entry.spec.id == spec.id).map_or(Status::Loading, |entry| entry.status.clone());
             Entry { spec: spec.clone(), status, fingerprint: None }
         };
         *self.entries.write() = specs.iter().map(entry).collect();
@@ -90,20 +105,30 @@ impl Catalog {
     fn refresh(&self, at: usize, only_appends: bool) {
         let Entry { spec, status, .. } = self.entries.read()[at].clone();
         let old = if let Status::Ready(old) = status { Some(old) } else { None };
-        let tables = old.iter().flat_map(|old| &old.dataset.variables).flat_map(|variable| variable.stored().filter_map(|(stored, _)| stored.table.as_ref()?.name()));
+        let tables = old
+            .iter()
+            .flat_map(|old| &old.dataset.variables)
+            .flat_map(|variable| variable.stored().filter_map(|(stored, _)| stored.table.as_ref()?.name()));
         let in_use = tables.collect::<std::collections::BTreeSet<_>>().into_iter().map(String::from).collect();
         let loaded = unpanicked(|| Loader::new(&self.engine, &spec)?.load(in_use));
         let status = match (loaded, old) {
             (Ok(new), Some(old)) if only_appends && new.version_number() == old.version_number() => return,
             (Ok(new), Some(old)) => match only_appends.then(|| why_not_an_append(&old, &new)).flatten() {
-                Some(why) => return tracing::warn!("{}: the new files are not taken up, because {why}; send SIGHUP to reload", spec.id),
+                Some(why) => {
+                    return tracing::warn!(
+                        "{}: the new files are not taken up, because {why}; send SIGHUP to reload",
+                        spec.id
+                    );
+                }
                 None => {
                     tracing::info!("{}: reloaded as version {}", spec.id, new.version());
                     Status::Ready(Arc::new(new))
                 }
             },
             (Ok(new), None) => Status::Ready(Arc::new(new)),
-            (Err(error), Some(_)) => return tracing::error!("{}: the reload failed, so the old dataset stays: {error}", spec.id),
+            (Err(error), Some(_)) => {
+                return tracing::error!("{}: the reload failed, so the old dataset stays: {error}", spec.id);
+            }
             (Err(error), None) => {
                 tracing::error!("{}: {error}", spec.id);
                 Status::Broken(error)
@@ -132,23 +157,50 @@ impl Catalog {
 
 /// A client that opened `old` must read the same values at the same keys of `new`.
 fn why_not_an_append(old: &Served, new: &Served) -> Option<String> {
-    let (Ok(old_view), Ok(new_view)) = (old.view(None), new.view(None)) else { return Some("they cannot be served".into()) };
+    let (Ok(old_view), Ok(new_view)) = (old.view(None), new.view(None)) else {
+        return Some("they cannot be served".into());
+    };
     for (before, node) in old.dataset.variables.iter().zip(&old_view.hierarchy.arrays) {
-        let found = new.dataset.variables.iter().zip(&new_view.hierarchy.arrays).find(|(variable, _)| variable.path == before.path);
+        let found = new
+            .dataset
+            .variables
+            .iter()
+            .zip(&new_view.hierarchy.arrays)
+            .find(|(variable, _)| variable.path == before.path);
         let Some((after, new_node)) = found else { return Some(format!("{} would go", before.path)) };
-        let same_grid = before.dims == after.dims && before.within(&before.whole(), &(0..0)) == after.within(&after.whole(), &(0..0));
+        let same_grid = before.dims == after.dims
+            && before.within(&before.whole(), &(0..0)) == after.within(&after.whole(), &(0..0));
         if !same_grid || before.meaning != after.meaning || before.attrs.get("units") != after.attrs.get("units") {
             return Some(format!("the grid, type, packing or units of {} would change", before.path));
         }
         let is_axis = old.dataset.is_axis(before);
-        let tilings = |variable: &Variable| variable.stored().map(|(stored, _)| variable.within(&crate::grid::Region::whole(&stored.layout.chunks), &(0..0))).collect::<std::collections::HashSet<_>>();
-        if !is_axis && ((&node.chunks, node.encoding) != (&new_node.chunks, new_node.encoding) || !tilings(after).is_subset(&tilings(before))) {
+        let tilings = |variable: &Variable| {
+            variable
+                .stored()
+                .map(|(stored, _)| variable.within(&crate::grid::Region::whole(&stored.layout.chunks), &(0..0)))
+                .collect::<std::collections::HashSet<_>>()
+        };
+        if !is_axis
+            && ((&node.chunks, node.encoding) != (&new_node.chunks, new_node.encoding)
+                || !tilings(after).is_subset(&tilings(before)))
+        {
             return Some(format!("the chunks of {} would change", before.path));
         }
         let values = |served: &Served, variable: &Variable| served.coordinate(variable, &before.whole()).ok();
-        let marks = |slab: &Slab| (slab.steps.clone(), slab.digest, slab.sources.iter().map(|source| (source.location.clone(), source.recorded.clone())).collect::<Vec<_>>());
+        let marks = |slab: &Slab| {
+            (
+                slab.steps.clone(),
+                slab.digest,
+                slab.sources
+                    .iter()
+                    .map(|source| (source.location.clone(), source.recorded.clone()))
+                    .collect::<Vec<_>>(),
+            )
+        };
         let kept = match (before.slabs(), after.slabs()) {
-            _ if is_axis || before.whole().cells() <= 64 && before.shape == after.shape => values(old, before).is_some_and(|cells| Some(cells) == values(new, after)),
+            _ if is_axis || before.whole().cells() <= 64 && before.shape == after.shape => {
+                values(old, before).is_some_and(|cells| Some(cells) == values(new, after))
+            }
             (Ok(before), Ok(after)) => before.iter().map(marks).eq(after.iter().take(before.len()).map(marks)),
             _ => false,
         };

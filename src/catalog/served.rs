@@ -47,16 +47,31 @@ impl Served {
 
     pub fn times(&self, variable: &Variable) -> Result<Arc<Times>> {
         let dataset = &self.dataset;
-        let dim = dataset.step_dim(variable).ok_or_else(|| Error::request(format!("{} has no time dimension", variable.path)))?;
-        let key = [Times::source(dataset, variable, dim).map_or(u64::MAX, |source| source.id), variable.shape[dim], dataset.sources.drift()];
-        self.times.get_or_load(key, || Times::of(dataset, variable, dim, &|of, region| self.coordinate(of, region)).map(Arc::new))
+        let dim = dataset
+            .step_dim(variable)
+            .ok_or_else(|| Error::request(format!("{} has no time dimension", variable.path)))?;
+        let key = [
+            Times::source(dataset, variable, dim).map_or(u64::MAX, |source| source.id),
+            variable.shape[dim],
+            dataset.sources.drift(),
+        ];
+        self.times.get_or_load(key, || {
+            Times::of(dataset, variable, dim, &|of, region| self.coordinate(of, region)).map(Arc::new)
+        })
     }
 
     pub fn grid(&self, variable: &Variable) -> Result<Arc<Grid>> {
-        let unplaced = || Error::request(format!("{} has no latitude and longitude; pick its cell with isel.DIM=INDEX or DIM=VALUE", variable.path));
+        let unplaced = || {
+            Error::request(format!(
+                "{} has no latitude and longitude; pick its cell with isel.DIM=INDEX or DIM=VALUE",
+                variable.path
+            ))
+        };
         let positions = Positions::of(&self.dataset, variable).ok_or_else(unplaced)?;
         let key = (positions.key(), self.dataset.sources.drift());
-        self.grids.get_or_load(key, || Grid::read(&self.dataset, &positions, &|of, region| self.coordinate(of, region)).map(Arc::new))
+        self.grids.get_or_load(key, || {
+            Grid::read(&self.dataset, &positions, &|of, region| self.coordinate(of, region)).map(Arc::new)
+        })
     }
 
     /// `None` is the default view.

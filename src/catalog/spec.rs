@@ -21,7 +21,9 @@ fn is_id_letter(letter: char) -> bool {
 
 /// Splits `NAME=SOURCE`, unless the whole is a file's name.
 fn split_name(argument: &str) -> (Option<&str>, &str) {
-    let named = argument.split_once('=').filter(|(name, _)| !name.is_empty() && name.chars().all(is_id_letter) && !Path::new(argument).exists());
+    let named = argument
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty() && name.chars().all(is_id_letter) && !Path::new(argument).exists());
     named.map_or((None, argument), |(name, source)| (Some(name), source))
 }
 
@@ -36,7 +38,14 @@ impl Spec {
     /// All arguments as one dataset.
     pub fn one(arguments: &[String], options: &SourceOptions) -> Result<Self> {
         let sources: Vec<String> = arguments.iter().map(|argument| split_name(argument).1.into()).collect();
-        Self::named(&arguments.first().and_then(|first| split_name(first).0).map_or_else(|| default_id(&sources), |name| Ok(name.into()))?, sources, options)
+        Self::named(
+            &arguments
+                .first()
+                .and_then(|first| split_name(first).0)
+                .map_or_else(|| default_id(&sources), |name| Ok(name.into()))?,
+            sources,
+            options,
+        )
     }
 
     /// Each index is a dataset, sources with the same name are one, and so are all other files together.
@@ -49,7 +58,9 @@ impl Spec {
                 None => groups.push((name, alone, vec![source.into()])),
             }
         }
-        let spec = |(name, _, sources): (Option<&str>, bool, Vec<String>)| Self::named(&name.map_or_else(|| default_id(&sources), |name| Ok(name.into()))?, sources, options);
+        let spec = |(name, _, sources): (Option<&str>, bool, Vec<String>)| {
+            Self::named(&name.map_or_else(|| default_id(&sources), |name| Ok(name.into()))?, sources, options)
+        };
         groups.into_iter().map(spec).collect()
     }
 
@@ -77,8 +88,12 @@ fn default_id(sources: &[String]) -> Result<String> {
         }
     }
     let name = match &common {
-        Location::Remote(remote) if common.name().is_empty() => remote.origin.rsplit('/').next().unwrap_or_default().into(),
-        Location::Local(path) if path.ends_with("..") => Location::Local(path.canonicalize().unwrap_or_default()).name(),
+        Location::Remote(remote) if common.name().is_empty() => {
+            remote.origin.rsplit('/').next().unwrap_or_default().into()
+        }
+        Location::Local(path) if path.ends_with("..") => {
+            Location::Local(path.canonicalize().unwrap_or_default()).name()
+        }
         _ => common.name(),
     };
     let endings = [".gz", ".zst", ".json", ".parquet", ".parq", ".zarr", ".nc4", ".nc", ".cdf", ".hdf5", ".h5", ".txt"];

@@ -18,7 +18,11 @@ impl FromStr for Step {
     fn from_str(text: &str) -> Result<Self> {
         let lower = text.trim().to_lowercase();
         let unit = lower.trim_start_matches(|letter: char| letter.is_ascii_digit());
-        let count = if unit.len() == lower.len() { Some(1) } else { lower[..lower.len() - unit.len()].parse().ok().filter(|count| (1..=10_000).contains(count)) };
+        let count = if unit.len() == lower.len() {
+            Some(1)
+        } else {
+            lower[..lower.len() - unit.len()].parse().ok().filter(|count| (1..=10_000).contains(count))
+        };
         match (count, unit.trim()) {
             (Some(count), "s") => Ok(Self::Micros(count * SECOND)),
             (Some(count), "min") => Ok(Self::Micros(count * 60 * SECOND)),
@@ -26,7 +30,9 @@ impl FromStr for Step {
             (Some(count), "d") => Ok(Self::Micros(count * DAY)),
             (Some(count), "mo") => Ok(Self::Months(count)),
             (Some(count), "y") => Ok(Self::Years(count)),
-            _ => Err(Error::request(format!("{text:?} is not a period; give a count and min, h, d, mo or y, as in 1h, 1d, 1mo or 1y"))),
+            _ => Err(Error::request(format!(
+                "{text:?} is not a period; give a count and min, h, d, mo or y, as in 1h, 1d, 1mo or 1y"
+            ))),
         }
     }
 }
@@ -56,6 +62,10 @@ impl Step {
     pub fn start(self, calendar: Calendar, first: Instant, number: i64) -> Instant {
         let (origin, len) = self.scale(calendar, first);
         let at = origin + number * len;
-        if matches!(self, Self::Micros(_)) { at } else { calendar.midnight(at.div_euclid(12), at.rem_euclid(12) + 1, 1) }
+        if matches!(self, Self::Micros(_)) {
+            at
+        } else {
+            calendar.midnight(at.div_euclid(12), at.rem_euclid(12) + 1, 1)
+        }
     }
 }

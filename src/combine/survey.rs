@@ -181,8 +181,11 @@ impl Rescan {
 impl Warden for Rescan {
     fn vet(&self, source: &Arc<Source>, identity: &Identity, _variable: &str) -> Result<Vetted> {
         // A chunk of a Zarr store answers to its store.
-        let location =
-            source.location.ancestors().find(|at| self.signatures.contains_key(at)).ok_or_else(|| source.fault("is not in the index"))?;
+        let location = source
+            .location
+            .ancestors()
+            .find(|at| self.signatures.contains_key(at))
+            .ok_or_else(|| source.fault("is not in the index"))?;
         let is_store = location != source.location;
         let input = Input {
             location,

@@ -49,7 +49,18 @@ impl Bbox {
         (south <= north).then_some(Self { west, south, east, north })
     }
 
-    fn width(&self) -> f64 {
+    /// This box, grown on its nearer sides until it holds a point.
+    pub(super) fn including(self, lat: f64, lon: f64) -> Self {
+        let (to_west, to_east) = ((self.west - lon).rem_euclid(360.0), (lon - self.east).rem_euclid(360.0));
+        let (west, east) = match self.holds_lon(lon) {
+            true => (self.west, self.east),
+            false if to_west < to_east => (self.west - to_west, self.east),
+            false => (self.west, self.east + to_east),
+        };
+        Self { west, south: self.south.min(lat), east, north: self.north.max(lat) }
+    }
+
+    pub fn width(&self) -> f64 {
         if self.east >= self.west { self.east - self.west } else { (self.east - self.west).rem_euclid(360.0) }
     }
 
@@ -66,7 +77,7 @@ impl Bbox {
     }
 
     /// In radians, how far apart that many cells are if they fill this box evenly.
-    pub(super) fn spacing(&self, cells: usize) -> f64 {
+    pub fn spacing(&self, cells: usize) -> f64 {
         let sphere = self.width().to_radians() * (self.north.to_radians().sin() - self.south.to_radians().sin());
         let along = self.width().max(self.north - self.south).to_radians();
         (sphere / cells as f64).sqrt().max(along / cells as f64)

@@ -21,16 +21,16 @@ pub(super) struct Mesh {
     extent: Option<Bbox>,
 }
 
-fn vector(lat: f64, lon: f64) -> Vector {
+pub(crate) fn vector(lat: f64, lon: f64) -> Vector {
     let ((z, radius), (y, x)) = (lat.to_radians().sin_cos(), lon.to_radians().sin_cos());
     if lat.abs() <= 90.001 && lon.abs() <= 1000.0 { [radius * x, radius * y, z] } else { [f64::NAN; 3] }
 }
 
-fn minus(a: Vector, b: Vector) -> Vector {
+pub(crate) fn minus(a: Vector, b: Vector) -> Vector {
     std::array::from_fn(|k| a[k] - b[k])
 }
 
-fn length(vector: Vector) -> f64 {
+pub(crate) fn length(vector: Vector) -> f64 {
     vector.iter().map(|part| part * part).sum::<f64>().sqrt()
 }
 

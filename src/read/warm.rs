@@ -19,6 +19,18 @@ pub(crate) struct Report {
     pub already_there: u64,
 }
 
+impl std::fmt::Display for Report {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            out,
+            "{} tiles written ({}), {} already there",
+            self.written,
+            ByteSize(self.written_bytes),
+            self.already_there
+        )
+    }
+}
+
 /// The variables that tiles can speed up.
 pub(crate) fn variables(dataset: &Dataset) -> impl Iterator<Item = &Variable> {
     dataset

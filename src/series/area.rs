@@ -21,7 +21,9 @@ fn width(served: &Served) -> usize {
 pub(super) fn memory_bytes(selection: &Selection, steps: u64) -> u64 {
     let weights: usize = selection.weights.iter().map(Vec::len).sum();
     let cells: u64 = selection.regions.iter().map(Region::cells).sum();
-    24 * steps + 16 * weights as u64 + (cells * selection.variable.meaning.dtype.size() as u64).min(2 * BLOCK_BYTES * pool::cores() as u64)
+    24 * steps
+        + 16 * weights as u64
+        + (cells * selection.variable.meaning.dtype.size() as u64).min(2 * BLOCK_BYTES * pool::cores() as u64)
 }
 
 pub(super) fn reduce(served: &Served, selection: &Selection, op: Op, ticket: &Ticket) -> Result<Array> {
@@ -38,7 +40,13 @@ pub(super) fn reduce(served: &Served, selection: &Selection, op: Op, ticket: &Ti
                 if weights.cells::<f64>().iter().all(|&weight| weight == 0.0) {
                     return Ok(Vec::new());
                 }
-                let stored = served.reader.read(&served.dataset, variable, block, if fits_tiles { route } else { Route::Once }, ticket)?;
+                let stored = served.reader.read(
+                    &served.dataset,
+                    variable,
+                    block,
+                    if fits_tiles { route } else { Route::Once },
+                    ticket,
+                )?;
                 Ok(pool::compute(|| tally_steps(selection, block, &stored, weights.cells(), op)))
             })?;
             // Merged in order, so that the same request always gives the same last digit.
@@ -61,7 +69,11 @@ fn tally_steps(selection: &Selection, block: &Region, stored: &Array, weights: &
         let values = meaning.physical_of(stored, start..stored.len().min(start + batch), float);
         for (number, at) in (start / run..).zip((0..values.len()).step_by(run)) {
             let weights = &weights[number / steps * run..];
-            let tally = if float == DType::F32 { op.tally(&values.cells::<f32>()[at..at + run], weights) } else { op.tally(&values.cells::<f64>()[at..at + run], weights) };
+            let tally = if float == DType::F32 {
+                op.tally(&values.cells::<f32>()[at..at + run], weights)
+            } else {
+                op.tally(&values.cells::<f64>()[at..at + run], weights)
+            };
             tallies[number % steps] = op.merge(tallies[number % steps], tally);
         }
     }

@@ -43,11 +43,16 @@ impl Batches {
         let labels = table.is_labelled().then_some(("point", None)).into_iter().chain([("time", None)]);
         let labels = labels.chain(table.columns.iter().map(|column| (column.name.as_str(), column.units.clone())));
         let field = |((name, units), array): ((&str, Option<String>), ArrayRef)| {
-            Field::new(name, array.data_type().clone(), true).with_metadata(units.map(|units| ("units".to_owned(), units)).into_iter().collect::<HashMap<_, _>>())
+            Field::new(name, array.data_type().clone(), true)
+                .with_metadata(units.map(|units| ("units".to_owned(), units)).into_iter().collect::<HashMap<_, _>>())
         };
-        let mut metadata: HashMap<String, String> = table.metadata().into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
+        let mut metadata: HashMap<String, String> =
+            table.metadata().into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
         metadata.extend(table.times.calendar.map(|calendar| ("calendar".into(), calendar.name().into())));
-        batches.schema = Arc::new(Schema::new_with_metadata(labels.zip(batches.arrays(0, &(0..0))).map(field).collect::<Vec<_>>(), metadata));
+        batches.schema = Arc::new(Schema::new_with_metadata(
+            labels.zip(batches.arrays(0, &(0..0))).map(field).collect::<Vec<_>>(),
+            metadata,
+        ));
         batches
     }
 
@@ -57,12 +62,21 @@ impl Batches {
         let time = match times.instants() {
             None => primitive::<Float64Type>(times.bytes(&steps), None),
             Some((_, instants)) if self.timestamps => {
-                let known = (!times.is_rising()).then(|| bits_of(&instants[steps.clone()], |instant| instant != NO_TIME));
+                let known =
+                    (!times.is_rising()).then(|| bits_of(&instants[steps.clone()], |instant| instant != NO_TIME));
                 primitive::<TimestampMicrosecondType>(times.bytes(&steps), known)
             }
-            Some(_) => Arc::new(times.texts(&steps).map(|text| str::from_utf8(text).ok().filter(|text| !text.is_empty())).collect::<StringArray>()),
+            Some(_) => Arc::new(
+                times
+                    .texts(&steps)
+                    .map(|text| str::from_utf8(text).ok().filter(|text| !text.is_empty()))
+                    .collect::<StringArray>(),
+            ),
         };
-        let point = table.spots[spot].label.as_ref().map(|label| Arc::new(StringArray::new_repeated(label, rows.len())) as ArrayRef);
+        let point = table.spots[spot]
+            .label
+            .as_ref()
+            .map(|label| Arc::new(StringArray::new_repeated(label, rows.len())) as ArrayRef);
         let values = table.columns.iter().map(|column| {
             let batch = column.batch(spot, rows.clone());
             let (validity, bytes) = (Some(batch.typed().validity()), Bytes::from_owner(batch.values));
@@ -78,7 +92,9 @@ impl Batches {
 
     fn all(self, len: usize) -> impl Iterator<Item = Result<RecordBatch>> {
         let batches = self.table.batches(len.div_ceil(self.table.columns.len()));
-        batches.map(move |(spot, rows)| RecordBatch::try_new(self.schema.clone(), self.arrays(spot, &rows)).context(FAILED))
+        batches.map(move |(spot, rows)| {
+            RecordBatch::try_new(self.schema.clone(), self.arrays(spot, &rows)).context(FAILED)
+        })
     }
 }
 
@@ -109,7 +125,8 @@ pub(super) fn arrow(table: Arc<Table>) -> Result<Pieces> {
 
 pub(super) fn parquet(table: Arc<Table>) -> Result<Pieces> {
     let batches = Batches::new(table);
-    let metadata = batches.schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
+    let metadata =
+        batches.schema.metadata().iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_dictionary_enabled(false)
@@ -122,7 +139,8 @@ pub(super) fn parquet(table: Arc<Table>) -> Result<Pieces> {
     if batches.timestamps {
         properties = properties.set_column_encoding("time".into(), Encoding::DELTA_BINARY_PACKED);
     }
-    let mut writer = ArrowWriter::try_new(Vec::new(), batches.schema.clone(), Some(properties.build())).context(FAILED)?;
+    let mut writer =
+        ArrowWriter::try_new(Vec::new(), batches.schema.clone(), Some(properties.build())).context(FAILED)?;
     Ok(Box::new(batches.all(1 << 16).map(Some).chain([None]).map(move |batch| {
         match batch {
             Some(batch) => writer.write(&batch?).context(FAILED)?,

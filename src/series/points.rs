@@ -12,10 +12,13 @@ const LONGITUDES: [&str; 5] = ["lon", "longitude", "long", "lng", "x"];
 const LABELS: [&str; 7] = ["point", "name", "id", "label", "station", "site", "city"];
 
 pub(super) fn parse(body: &[u8]) -> Result<Place> {
-    let text = str::from_utf8(body).map_err(|_| Error::request("the points are not UTF-8 text; save the file as CSV UTF-8"))?;
+    let text = str::from_utf8(body)
+        .map_err(|_| Error::request("the points are not UTF-8 text; save the file as CSV UTF-8"))?;
     let text = text.trim_start_matches('\u{feff}');
     match if text.trim_start().starts_with(['{', '[']) { geojson(text) } else { table(text).map(Place::Points) }? {
-        Place::Points(points) if points.is_empty() => Err(Error::request("the list holds no point; add a row for each")),
+        Place::Points(points) if points.is_empty() => {
+            Err(Error::request("the list holds no point; add a row for each"))
+        }
         place => Ok(place),
     }
 }
@@ -26,11 +29,18 @@ fn too_many() -> Error {
 
 /// The column whose heading starts with one of `names`, the earlier name first: `Latitude (°N)` is `latitude`.
 fn column(heading: &csv::StringRecord, names: &[&str]) -> Result<Option<usize>> {
-    let word = |text: &str| text.to_lowercase().split(|letter: char| !letter.is_alphabetic()).find(|word| !word.is_empty()).map(String::from);
+    let word = |text: &str| {
+        text.to_lowercase()
+            .split(|letter: char| !letter.is_alphabetic())
+            .find(|word| !word.is_empty())
+            .map(String::from)
+    };
     for name in names {
         let mut matches = heading.iter().enumerate().filter(|(_, text)| word(text).as_deref() == Some(name));
         match (matches.next(), matches.next()) {
-            (Some((_, a)), Some((_, b))) if names != LABELS => return Err(Error::request(format!("both {a:?} and {b:?} could be the {name} column; rename one"))),
+            (Some((_, a)), Some((_, b))) if names != LABELS => {
+                return Err(Error::request(format!("both {a:?} and {b:?} could be the {name} column; rename one")));
+            }
             (Some((at, _)), _) => return Ok(Some(at)),
             _ => {}
         }
@@ -46,10 +56,19 @@ fn table(text: &str) -> Result<Vec<Point>> {
         let mut rows = builder.from_reader(text.as_bytes()).into_records().map_while(std::result::Result::ok);
         for _ in 0..MAX_TITLE_ROWS {
             let Some(heading) = rows.next() else { break };
-            let (Some(lat), Some(lon)) = (column(&heading, &LATITUDES)?, column(&heading, &LONGITUDES)?) else { continue };
+            let (Some(lat), Some(lon)) = (column(&heading, &LATITUDES)?, column(&heading, &LONGITUDES)?) else {
+                continue;
+            };
             let label = column(&heading, &LABELS)?;
-            let filled = rows.filter(|row| *row != heading && row.iter().any(|field| !field.is_empty()) && !(row[0].starts_with('#') && row.len() < heading.len()));
-            let points: Vec<Point> = filled.take(MAX_POINTS + 1).map(|row| point(&row, heading.len(), [lat, lon], label)).collect::<Result<_>>()?;
+            let filled = rows.filter(|row| {
+                *row != heading
+                    && row.iter().any(|field| !field.is_empty())
+                    && !(row[0].starts_with('#') && row.len() < heading.len())
+            });
+            let points: Vec<Point> = filled
+                .take(MAX_POINTS + 1)
+                .map(|row| point(&row, heading.len(), [lat, lon], label))
+                .collect::<Result<_>>()?;
             return if points.len() > MAX_POINTS { Err(too_many()) } else { Ok(points) };
         }
     }
@@ -59,21 +78,32 @@ fn table(text: &str) -> Result<Vec<Point>> {
 fn point(row: &csv::StringRecord, width: usize, columns: [usize; 2], label: Option<usize>) -> Result<Point> {
     let line = format!("line {}", row.position().map_or(0, csv::Position::line));
     if row.iter().skip(width).any(|field| !field.is_empty()) {
-        return Err(Error::request(format!("{line} has more fields than the heading; put quotes around a value that holds the separator")));
+        return Err(Error::request(format!(
+            "{line} has more fields than the heading; put quotes around a value that holds the separator"
+        )));
     }
     let number = |column: usize, [positive, negative]: [char; 2]| {
         let field = row.get(column).unwrap_or_default();
         // Degrees never need a thousands separator, so a comma is a decimal one.
         let text = field.to_uppercase().replace(',', ".").replace('−', "-").replace(['°', ' ', '\u{a0}'], "");
-        let (sign, digits) = text.strip_suffix(negative).filter(|rest| !rest.starts_with('-')).map_or((1.0, text.trim_end_matches(positive)), |rest| (-1.0, rest));
-        digits.parse().map(|degrees: f64| sign * degrees).map_err(|_| Error::request(format!("{field:?} is not a number of degrees; write it as in -7.25")))
+        let (sign, digits) = text
+            .strip_suffix(negative)
+            .filter(|rest| !rest.starts_with('-'))
+            .map_or((1.0, text.trim_end_matches(positive)), |rest| (-1.0, rest));
+        digits
+            .parse()
+            .map(|degrees: f64| sign * degrees)
+            .map_err(|_| Error::request(format!("{field:?} is not a number of degrees; write it as in -7.25")))
     };
     let label = label.and_then(|column| row.get(column)).filter(|text| !text.is_empty()).map(String::from);
-    number(columns[0], ['N', 'S']).and_then(|lat| Point::new(label, lat, number(columns[1], ['E', 'W'])?)).map_err(|error| error.during(line))
+    number(columns[0], ['N', 'S'])
+        .and_then(|lat| Point::new(label, lat, number(columns[1], ['E', 'W'])?))
+        .map_err(|error| error.during(line))
 }
 
 fn geojson(text: &str) -> Result<Place> {
-    let document: Value = serde_json::from_str(text).map_err(|error| Error::request(format!("the GeoJSON is not valid JSON: {error}")))?;
+    let document: Value = serde_json::from_str(text)
+        .map_err(|error| Error::request(format!("the GeoJSON is not valid JSON: {error}")))?;
     let (mut points, mut polygons) = (Vec::new(), Vec::new());
     collect(&document, None, &mut points, &mut polygons)?;
     match (points.len(), polygons.len()) {
@@ -84,28 +114,58 @@ fn geojson(text: &str) -> Result<Place> {
     }
 }
 
-fn collect(node: &Value, label: Option<&str>, points: &mut Vec<Point>, polygons: &mut Vec<Vec<Vec<[f64; 2]>>>) -> Result<()> {
+fn collect(
+    node: &Value,
+    label: Option<&str>,
+    points: &mut Vec<Point>,
+    polygons: &mut Vec<Vec<Vec<[f64; 2]>>>,
+) -> Result<()> {
     fn items(value: &Value) -> Result<&Vec<Value>> {
-        value.as_array().ok_or_else(|| Error::request("the GeoJSON lacks a list of coordinates or members where one is needed"))
+        value
+            .as_array()
+            .ok_or_else(|| Error::request("the GeoJSON lacks a list of coordinates or members where one is needed"))
     }
     let position = |value: &Value| {
         let pair = value[0].as_f64().zip(value[1].as_f64());
         pair.map(<[f64; 2]>::from).ok_or_else(|| Error::request("a GeoJSON position must be [longitude, latitude]"))
     };
-    let polygon = |value: &Value| items(value)?.iter().map(|ring| items(ring)?.iter().map(position).collect()).collect::<Result<_>>();
-    let mut add_point = |value: &Value| position(value).and_then(|[lon, lat]| Point::new(label.map(String::from), lat, lon)).map(|point| points.push(point));
+    let polygon = |value: &Value| {
+        items(value)?.iter().map(|ring| items(ring)?.iter().map(position).collect()).collect::<Result<_>>()
+    };
+    let mut add_point = |value: &Value| {
+        position(value)
+            .and_then(|[lon, lat]| Point::new(label.map(String::from), lat, lon))
+            .map(|point| points.push(point))
+    };
     let coordinates = &node["coordinates"];
     match node["type"].as_str().unwrap_or_default().to_lowercase().as_str() {
         "point" => add_point(coordinates),
         "multipoint" => items(coordinates)?.iter().try_for_each(add_point),
         "polygon" => polygon(coordinates).map(|rings| polygons.push(rings)),
-        "multipolygon" => items(coordinates)?.iter().try_for_each(|each| polygon(each).map(|rings| polygons.push(rings))),
-        "featurecollection" => items(&node["features"])?.iter().try_for_each(|feature| collect(feature, None, points, polygons)),
-        "geometrycollection" => items(&node["geometries"])?.iter().try_for_each(|geometry| collect(geometry, label, points, polygons)),
+        "multipolygon" => {
+            items(coordinates)?.iter().try_for_each(|each| polygon(each).map(|rings| polygons.push(rings)))
+        }
+        "featurecollection" => {
+            items(&node["features"])?.iter().try_for_each(|feature| collect(feature, None, points, polygons))
+        }
+        "geometrycollection" => {
+            items(&node["geometries"])?.iter().try_for_each(|geometry| collect(geometry, label, points, polygons))
+        }
         "feature" => {
-            let property = |name: &&str| node["properties"].as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|found| found.1);
+            let property = |name: &&str| {
+                node["properties"]
+                    .as_object()?
+                    .iter()
+                    .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                    .map(|found| found.1)
+            };
             let label = LABELS.iter().filter_map(property).chain([&node["id"]]).find(|value| !value.is_null());
-            collect(&node["geometry"], label.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)).as_deref(), points, polygons)
+            collect(
+                &node["geometry"],
+                label.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)).as_deref(),
+                points,
+                polygons,
+            )
         }
         other => Err(Error::request(format!("the GeoJSON type {other:?} is not supported; send points or polygons"))),
     }

@@ -1,7 +1,5 @@
 //! What a series request asks for, parsed once.
 
-
-
 use super::points;
 
 use super::statistic::Op;
@@ -78,7 +76,9 @@ impl Point {
         if lat.abs() <= 90.0 && lon.abs() <= 360.0 {
             return Ok(Self { label, lat, lon });
         }
-        Err(Error::request(format!("lat={lat}, lon={lon} is outside the globe: latitude runs from -90 to 90, longitude from -180 to 360")))
+        Err(Error::request(format!(
+            "lat={lat}, lon={lon} is outside the globe: latitude runs from -90 to 90, longitude from -180 to 360"
+        )))
     }
 }
 
@@ -118,27 +118,45 @@ pub(crate) struct Query {
 /// One of some words, in any letter case.
 pub(super) fn choice<T: Copy>(name: &str, value: &str, options: &[(&str, T)]) -> Result<T> {
     let found = options.iter().find(|option| option.0.eq_ignore_ascii_case(value.trim()));
-    found.map(|option| option.1).ok_or_else(|| Error::request(format!("{name} cannot be {value:?}; use one of {}", listed(options.iter().map(|option| option.0)))))
+    found.map(|option| option.1).ok_or_else(|| {
+        Error::request(format!(
+            "{name} cannot be {value:?}; use one of {}",
+            listed(options.iter().map(|option| option.0))
+        ))
+    })
 }
 
 impl Query {
     /// `body` is a list of points or an area, as CSV or GeoJSON.
-    pub fn parse(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>, body: Option<&[u8]>) -> Result<Self> {
+    pub fn parse(
+        pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+        body: Option<&[u8]>,
+    ) -> Result<Self> {
         let (mut query, mut degrees, mut places) = (Self::default(), [Vec::new(), Vec::new()], Vec::new());
         let mut seen: Vec<String> = Vec::new();
         for (given, value) in pairs {
             let (given, value) = (given.as_ref().trim(), value.as_ref().trim());
             let lower = given.to_lowercase();
-            let name = [("latitude", "lat"), ("longitude", "lon"), ("start_date", "start"), ("end_date", "end")].iter().find(|alias| alias.0 == lower).map_or(&*lower, |alias| alias.1);
+            let name = [("latitude", "lat"), ("longitude", "lon"), ("start_date", "start"), ("end_date", "end")]
+                .iter()
+                .find(|alias| alias.0 == lower)
+                .map_or(&*lower, |alias| alias.1);
             if seen.iter().any(|earlier| earlier == name) && !["var", "lat", "lon", "months", "hours"].contains(&name) {
                 return Err(Error::request(format!("{given:?} is given twice; give it once")));
             }
             seen.extend((!seen.iter().any(|earlier| earlier == name)).then(|| name.to_owned()));
             match name {
-                "var" => query.variables.extend(value.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from)),
+                "var" => query
+                    .variables
+                    .extend(value.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from)),
                 "lat" | "lon" => {
-                    let number = |text: &str| text.trim().parse::<f64>().map_err(|_| Error::request(format!("{name} must be a number of degrees, not {text:?}")));
-                    degrees[usize::from(name == "lon")].extend(value.split(',').map(number).collect::<Result<Vec<_>>>()?);
+                    let number = |text: &str| {
+                        text.trim()
+                            .parse::<f64>()
+                            .map_err(|_| Error::request(format!("{name} must be a number of degrees, not {text:?}")))
+                    };
+                    degrees[usize::from(name == "lon")]
+                        .extend(value.split(',').map(number).collect::<Result<Vec<_>>>()?);
                 }
                 "format" => query.format = Some(choice(name, value, &Format::ALL.map(|known| (known.1, known.0)))?),
                 "method" => query.linear = choice(name, value, &[("nearest", false), ("linear", true)])?,
@@ -153,29 +171,49 @@ impl Query {
                 _ if query.picks.len() >= 32 => return Err(Error::request("there are too many parameters")),
                 _ => {
                     let by_index = name.starts_with("isel.") && given.is_char_boundary(5);
-                    query.picks.push(Pick { dim: given[if by_index { 5 } else { 0 }..].into(), value: value.into(), by_index });
+                    query.picks.push(Pick {
+                        dim: given[if by_index { 5 } else { 0 }..].into(),
+                        value: value.into(),
+                        by_index,
+                    });
                 }
             }
         }
         let [lats, lons] = degrees;
         if lats.len() != lons.len() || lats.len() > MAX_POINTS {
-            return Err(Error::request(format!("give one lon for each lat, up to {MAX_POINTS}; there are {} and {}", lons.len(), lats.len())));
+            return Err(Error::request(format!(
+                "give one lon for each lat, up to {MAX_POINTS}; there are {} and {}",
+                lons.len(),
+                lats.len()
+            )));
         }
         if !lats.is_empty() {
             query.listed_points = lats.len() > 1;
-            places.push(Place::Points(lats.into_iter().zip(lons).map(|(lat, lon)| Point::new(None, lat, lon)).collect::<Result<_>>()?));
+            places.push(Place::Points(
+                lats.into_iter().zip(lons).map(|(lat, lon)| Point::new(None, lat, lon)).collect::<Result<_>>()?,
+            ));
         }
         if let Some(body) = body {
             query.listed_points = true;
             places.push(points::parse(body)?);
         }
         query.place = places.pop().unwrap_or_default();
-        let (has, is_area) = (|name: &str| seen.iter().any(|given| given == name), matches!(query.place, Place::Area(_)));
+        let (has, is_area) =
+            (|name: &str| seen.iter().any(|given| given == name), matches!(query.place, Place::Area(_)));
         let clashes = [
             (!places.is_empty(), "give only one of lat and lon, bbox, polygon and a posted file"),
-            ((has("op") || has("weights")) && !is_area, "op and weights apply to an area; give a bbox or a polygon, or use resample_op"),
-            (query.linear && !matches!(query.place, Place::Points(_)), "method=linear applies to points; give lat and lon"),
-            (has("resample_op") && query.resample.is_none(), "resample_op needs a period; add resample=1d, for example"),
+            (
+                (has("op") || has("weights")) && !is_area,
+                "op and weights apply to an area; give a bbox or a polygon, or use resample_op",
+            ),
+            (
+                query.linear && !matches!(query.place, Place::Points(_)),
+                "method=linear applies to points; give lat and lon",
+            ),
+            (
+                has("resample_op") && query.resample.is_none(),
+                "resample_op needs a period; add resample=1d, for example",
+            ),
         ];
         clashes.iter().find(|clash| clash.0).map_or(Ok(query), |clash| Err(Error::request(clash.1)))
     }

@@ -22,15 +22,28 @@ pub(super) struct Tally {
 }
 
 impl Op {
-    pub const ALL: [(&str, Self); 5] = [("mean", Self::Mean), ("min", Self::Min), ("max", Self::Max), ("sum", Self::Sum), ("count", Self::Count)];
+    pub const ALL: [(&str, Self); 5] =
+        [("mean", Self::Mean), ("min", Self::Min), ("max", Self::Max), ("sum", Self::Sum), ("count", Self::Count)];
 
     /// A weight of 0 leaves a value out. Only a mean heeds the other weights.
     pub(super) fn tally<F: Number>(self, values: &[F], weights: &[f64]) -> Tally {
         match self {
             Self::Mean => fold(values, weights, 0.0, |sum, value, weight| (sum + value * weight, weight), |a, b| a + b),
             Self::Sum | Self::Count => fold(values, weights, 0.0, |sum, value, _| (sum + value, 1.0), |a, b| a + b),
-            Self::Min => fold(values, weights, f64::INFINITY, |low, value, _| (if value < low { value } else { low }, 1.0), f64::min),
-            Self::Max => fold(values, weights, f64::NEG_INFINITY, |high, value, _| (if value > high { value } else { high }, 1.0), f64::max),
+            Self::Min => fold(
+                values,
+                weights,
+                f64::INFINITY,
+                |low, value, _| (if value < low { value } else { low }, 1.0),
+                f64::min,
+            ),
+            Self::Max => fold(
+                values,
+                weights,
+                f64::NEG_INFINITY,
+                |high, value, _| (if value > high { value } else { high }, 1.0),
+                f64::max,
+            ),
         }
     }
 
@@ -60,7 +73,13 @@ impl Op {
 }
 
 /// Independent lanes let the compiler use vector instructions, which one running sum would not.
-fn fold<F: Number>(values: &[F], weights: &[f64], start: f64, step: impl Fn(f64, f64, f64) -> (f64, f64), join: fn(f64, f64) -> f64) -> Tally {
+fn fold<F: Number>(
+    values: &[F],
+    weights: &[f64],
+    start: f64,
+    step: impl Fn(f64, f64, f64) -> (f64, f64),
+    join: fn(f64, f64) -> f64,
+) -> Tally {
     const LANES: usize = 8;
     let (mut results, mut totals) = ([start; LANES], [0.0; LANES]);
     let mut add = |values: &[F], weights: &[f64]| {
@@ -71,7 +90,8 @@ fn fold<F: Number>(values: &[F], weights: &[f64], start: f64, step: impl Fn(f64,
             totals[lane] += if counts { added } else { 0.0 };
         }
     };
-    let ((values, last_values), (weights, last_weights)) = (values.as_chunks::<LANES>(), weights[..values.len()].as_chunks::<LANES>());
+    let ((values, last_values), (weights, last_weights)) =
+        (values.as_chunks::<LANES>(), weights[..values.len()].as_chunks::<LANES>());
     zip(values, weights).for_each(|(values, weights)| add(values, weights));
     add(last_values, last_weights);
     Tally { value: results.into_iter().fold(start, join), weight: totals.iter().sum() }

@@ -33,12 +33,18 @@ pub(crate) struct Spot {
 
 impl Spot {
     pub(super) fn at(label: Option<String>, grid: &Grid, cell: &Cell) -> Self {
-        Self { label, position: Some((cell.lat, cell.lon)), index: grid.dims.iter().cloned().zip(cell.index.clone()).collect(), cells: None }
+        Self {
+            label,
+            position: Some((cell.lat, cell.lon)),
+            index: grid.dims.iter().cloned().zip(cell.index.clone()).collect(),
+            cells: None,
+        }
     }
 
     pub fn json(&self) -> Value {
         let index: Map<_, _> = self.index.iter().map(|(dim, at)| (dim.clone(), json!(at))).collect();
-        let mut cell = json!({"lat": self.position.map(|at| at.0), "lon": self.position.map(|at| at.1), "index": index});
+        let mut cell =
+            json!({"lat": self.position.map(|at| at.0), "lon": self.position.map(|at| at.1), "index": index});
         self.label.iter().for_each(|label| cell["point"] = json!(label));
         self.cells.iter().for_each(|cells| cell["cells"] = json!(cells));
         cell
@@ -75,7 +81,10 @@ impl Column {
         if dtype.is_float() {
             return Batch { values: self.meaning.physical_of(stored, rows, dtype), masks: Vec::new() };
         }
-        Batch { values: Array::from_cells(dtype, &stored.cells::<u64>()[rows]), masks: self.meaning.packing.masks().map(|mask| mask.get()).collect() }
+        Batch {
+            values: Array::from_cells(dtype, &stored.cells::<u64>()[rows]),
+            masks: self.meaning.packing.masks().map(|mask| mask.get()).collect(),
+        }
     }
 }
 
@@ -103,7 +112,9 @@ impl Typed<'_> {
             Self::F32(values) => write_float(values[row], missing, out),
             Self::F64(values) => write_float(values[row], missing, out),
             Self::Integers { bits, masks, .. } if masks.contains(&bits[row]) => out.extend(missing),
-            Self::Integers { bits, signed: true, .. } => out.extend(itoa::Buffer::new().format(bits[row] as i64).as_bytes()),
+            Self::Integers { bits, signed: true, .. } => {
+                out.extend(itoa::Buffer::new().format(bits[row] as i64).as_bytes())
+            }
             Self::Integers { bits, .. } => out.extend(itoa::Buffer::new().format(bits[row]).as_bytes()),
         }
     }
@@ -135,7 +146,8 @@ impl Table {
     /// Each spot's rows in batches, counted from its first row.
     pub(super) fn batches(&self, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
         let rows = self.rows.len();
-        (0..self.spots.len()).flat_map(move |spot| (0..rows).step_by(len).map(move |start| (spot, start..rows.min(start + len))))
+        (0..self.spots.len())
+            .flat_map(move |spot| (0..rows).step_by(len).map(move |start| (spot, start..rows.min(start + len))))
     }
 
     /// The steps of `times` for some rows.
@@ -145,7 +157,11 @@ impl Table {
 
     /// `cell`, or `cells` for a list of points, and `units`.
     pub(super) fn metadata(&self) -> [(&'static str, Value); 2] {
-        let cells = if self.is_labelled() { ("cells", self.spots.iter().map(Spot::json).collect()) } else { ("cell", self.spots[0].json()) };
+        let cells = if self.is_labelled() {
+            ("cells", self.spots.iter().map(Spot::json).collect())
+        } else {
+            ("cell", self.spots[0].json())
+        };
         [cells, ("units", self.columns.iter().map(|column| (column.name.clone(), json!(column.units))).collect())]
     }
 }

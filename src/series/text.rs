@@ -11,14 +11,19 @@ use super::Table;
 const BATCH_ROWS: usize = 8192;
 
 /// Quoted where CSV needs it. A leading `'` keeps a spreadsheet from running text as a formula.
-fn field(text: &str) -> String {
+pub(crate) fn field(text: &str) -> String {
     let formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err();
     let text = if formula { format!("'{text}") } else { text.into() };
     if text.contains([',', '"', '\n', '\r', ';', '\t']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
 pub(super) fn csv(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
-    let names = table.is_labelled().then_some("point").into_iter().chain(["time"]).chain(table.columns.iter().map(|column| column.name.as_str()));
+    let names = table
+        .is_labelled()
+        .then_some("point")
+        .into_iter()
+        .chain(["time"])
+        .chain(table.columns.iter().map(|column| column.name.as_str()));
     let heading = names.map(field).collect::<Vec<_>>().join(",") + "\n";
     once(heading.into()).chain(table.batches(BATCH_ROWS.div_ceil(table.columns.len())).map(move |(spot, rows)| {
         let label = table.spots[spot].label.as_deref().map(|label| field(label) + ",").unwrap_or_default();
@@ -47,7 +52,9 @@ pub(super) fn csv(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
 /// A JSON array of pieces whose items each end in a comma.
 fn array(opening: String, pieces: impl Iterator<Item = Bytes> + Send) -> impl Iterator<Item = Bytes> + Send {
     let mut pieces = pieces.peekable();
-    let items = std::iter::from_fn(move || pieces.next().map(|piece| if pieces.peek().is_some() { piece } else { piece.slice(..piece.len() - 1) }));
+    let items = std::iter::from_fn(move || {
+        pieces.next().map(|piece| if pieces.peek().is_some() { piece } else { piece.slice(..piece.len() - 1) })
+    });
     once(format!("{opening}:[").into()).chain(items).chain(once(Bytes::from_static(b"]")))
 }
 
@@ -56,7 +63,12 @@ pub(super) fn json(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
     let opening = format!("{{\"{cell_key}\":{cell},\"units\":{units}");
     let points = table.is_labelled().then(|| {
         let table = table.clone();
-        array(",\"point\"".into(), table.batches(BATCH_ROWS).map(move |(spot, rows)| format!("{},", json!(table.spots[spot].label)).repeat(rows.len()).into()))
+        array(
+            ",\"point\"".into(),
+            table
+                .batches(BATCH_ROWS)
+                .map(move |(spot, rows)| format!("{},", json!(table.spots[spot].label)).repeat(rows.len()).into()),
+        )
     });
     let times = {
         let table = table.clone();
@@ -64,7 +76,8 @@ pub(super) fn json(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
     };
     let values = (0..table.columns.len()).flat_map(move |number| {
         let table = table.clone();
-        let opening = format!("{}{}", if number == 0 { ",\"values\":{" } else { "," }, json!(table.columns[number].name));
+        let opening =
+            format!("{}{}", if number == 0 { ",\"values\":{" } else { "," }, json!(table.columns[number].name));
         let pieces = table.batches(4 * BATCH_ROWS).map(move |(spot, rows)| {
             let batch = table.columns[number].batch(spot, rows.clone());
             let (column, mut out) = (batch.typed(), Vec::with_capacity(rows.len() * 8));
@@ -76,5 +89,9 @@ pub(super) fn json(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
         });
         array(opening, pieces)
     });
-    once(opening.into()).chain(points.into_iter().flatten()).chain(times).chain(values).chain(once(Bytes::from_static(b"}}\n")))
+    once(opening.into())
+        .chain(points.into_iter().flatten())
+        .chain(times)
+        .chain(values)
+        .chain(once(Bytes::from_static(b"}}\n")))
 }

@@ -134,7 +134,12 @@ impl Meaning {
 
     /// The same for some of the cells.
     pub fn physical_of(&self, stored: &Array, cells: Range<usize>, float: DType) -> Array {
-        self.convert(stored, cells, float, matches!(self.dtype, DType::F32 | DType::F64).then(|| self.dtype.default_fill()))
+        self.convert(
+            stored,
+            cells,
+            float,
+            matches!(self.dtype, DType::F32 | DType::F64).then(|| self.dtype.default_fill()),
+        )
     }
 
     fn convert(&self, stored: &Array, cells: Range<usize>, float: DType, also_missing: Option<Scalar>) -> Array {
@@ -144,8 +149,13 @@ impl Meaning {
     }
 
     fn unpack_cells<T: Number>(&self, stored: &[T], also_missing: Option<Scalar>, out: &mut Array) {
-        let mut masks: Vec<T> =
-            self.packing.masks().chain(also_missing).map(Scalar::get).filter(|mask: &T| !mask.as_f64().is_nan()).collect();
+        let mut masks: Vec<T> = self
+            .packing
+            .masks()
+            .chain(also_missing)
+            .map(Scalar::get)
+            .filter(|mask: &T| !mask.as_f64().is_nan())
+            .collect();
         masks.dedup();
         // Adding -0.0 changes no value, not even the sign of a zero.
         let (scale, offset) = (self.packing.scale.unwrap_or(1.0), self.packing.offset.unwrap_or(-0.0));

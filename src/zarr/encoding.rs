@@ -32,13 +32,15 @@ impl Encoding {
             let unit = if matches!(dtype, DType::Unicode(_)) { 4 } else { dtype.size() };
             cells.bytes_mut().chunks_exact_mut(unit).for_each(<[u8]>::reverse);
         }
-        let bytes = if dtype == DType::Text { codec::text::encode(&cells.strings()).into() } else { Bytes::from_owner(cells) };
+        let bytes =
+            if dtype == DType::Text { codec::text::encode(&cells.strings()).into() } else { Bytes::from_owner(cells) };
         let compressed = match self.compression {
             Compression::None => return Ok(bytes),
             Compression::Blosc(settings) => blosc::compress(&bytes, type_size(dtype), settings)?,
             Compression::Zstd(level) => zstd::bulk::compress(&bytes, level).context("zstd failed")?,
             Compression::Gzip(level) => {
-                let mut compressor = libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level as i32).unwrap_or_default());
+                let mut compressor =
+                    libdeflater::Compressor::new(libdeflater::CompressionLvl::new(level as i32).unwrap_or_default());
                 let mut out = vec![0; compressor.gzip_compress_bound(bytes.len())];
                 let len = compressor.gzip_compress(&bytes, &mut out).context("gzip failed")?;
                 out.truncate(len);

@@ -38,7 +38,9 @@ impl Hierarchy {
 
     pub fn get(&self, version: Version, key: &str) -> Option<Node> {
         let in_array = lineage(key).skip(1).find_map(|path| Some((*self.by_path.get(path)?, &key[path.len() + 1..])));
-        if let Some((array, chunk)) = in_array.and_then(|(array, rest)| Some((array, version.keys().parse(rest, &self.arrays[array].counts())?))) {
+        if let Some((array, chunk)) =
+            in_array.and_then(|(array, rest)| Some((array, version.keys().parse(rest, &self.arrays[array].counts())?)))
+        {
             return Some(Node::Chunk(array, chunk));
         }
         let documents = self.documents(version);
@@ -47,7 +49,9 @@ impl Hierarchy {
         }
         let folder = key.trim_end_matches('/');
         let inside = documents.keys().filter_map(|key| relative(key, folder));
-        let names: BTreeSet<_> = inside.map(|rest| rest.split_once('/').map_or((rest.into(), false), |(name, _)| (name.into(), true))).collect();
+        let names: BTreeSet<_> = inside
+            .map(|rest| rest.split_once('/').map_or((rest.into(), false), |(name, _)| (name.into(), true)))
+            .collect();
         (!names.is_empty()).then_some(Node::Folder(names))
     }
 
@@ -60,10 +64,17 @@ impl Hierarchy {
     }
 
     fn v2(&self) -> Map<String, Value> {
-        let groups = self.groups.iter().map(|(path, attrs)| (path, ".zgroup", [json!({"zarr_format": 2}), json!(attrs)]));
+        let groups =
+            self.groups.iter().map(|(path, attrs)| (path, ".zgroup", [json!({"zarr_format": 2}), json!(attrs)]));
         let nodes = groups.chain(self.arrays.iter().map(|array| (&array.path, ".zarray", array.v2())));
-        let plain: Map<_, _> = nodes.flat_map(|(path, kind, [node, attrs])| [(join_path(path, kind), node), (join_path(path, ".zattrs"), attrs)]).collect();
-        let consolidated = |group: &String| (join_path(group, ".zmetadata"), json!({"zarr_consolidated_format": 1, "metadata": under(&plain, group)}));
+        let plain: Map<_, _> = nodes
+            .flat_map(|(path, kind, [node, attrs])| {
+                [(join_path(path, kind), node), (join_path(path, ".zattrs"), attrs)]
+            })
+            .collect();
+        let consolidated = |group: &String| {
+            (join_path(group, ".zmetadata"), json!({"zarr_consolidated_format": 1, "metadata": under(&plain, group)}))
+        };
         self.groups.keys().map(consolidated).chain(plain.clone()).collect()
     }
 
@@ -73,9 +84,13 @@ impl Hierarchy {
             json!({"zarr_format": 3, "node_type": "group", "attributes": attrs, "consolidated_metadata": consolidated})
         };
         let arrays = self.arrays.iter().map(|array| (array.path.clone(), array.v3()));
-        let nodes: Map<_, _> = self.groups.iter().map(|(path, attrs)| (path.clone(), group(attrs, Map::new()))).chain(arrays).collect();
+        let nodes: Map<_, _> =
+            self.groups.iter().map(|(path, attrs)| (path.clone(), group(attrs, Map::new()))).chain(arrays).collect();
         let document = |(path, node): (&String, &Value)| {
-            (join_path(path, "zarr.json"), self.groups.get(path).map_or_else(|| node.clone(), |attrs| group(attrs, under(&nodes, path))))
+            (
+                join_path(path, "zarr.json"),
+                self.groups.get(path).map_or_else(|| node.clone(), |attrs| group(attrs, under(&nodes, path))),
+            )
         };
         nodes.iter().map(document).collect()
     }
@@ -83,7 +98,8 @@ impl Hierarchy {
 
 /// The rest of a key that lies inside a folder.
 fn relative<'a>(key: &'a str, folder: &str) -> Option<&'a str> {
-    if folder.is_empty() { Some(key) } else { key.strip_prefix(folder)?.strip_prefix('/') }.filter(|rest| !rest.is_empty())
+    if folder.is_empty() { Some(key) } else { key.strip_prefix(folder)?.strip_prefix('/') }
+        .filter(|rest| !rest.is_empty())
 }
 
 fn under(documents: &Map<String, Value>, folder: &str) -> Map<String, Value> {

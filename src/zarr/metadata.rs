@@ -38,7 +38,16 @@ pub(crate) struct ArrayNode {
 impl ArrayNode {
     pub fn of(variable: &Variable, chunks: Dims, encoding: Encoding) -> Self {
         let Variable { path, dims, shape, meaning, attrs, .. } = variable;
-        Self { path: path.clone(), dims: dims.clone(), shape: shape.clone(), chunks, shard: None, meaning: meaning.clone(), attrs: attrs.clone(), encoding }
+        Self {
+            path: path.clone(),
+            dims: dims.clone(),
+            shape: shape.clone(),
+            chunks,
+            shard: None,
+            meaning: meaning.clone(),
+            attrs: attrs.clone(),
+            encoding,
+        }
     }
 
     /// How many keys there are along each dimension.
@@ -88,7 +97,8 @@ impl ArrayNode {
         let mut codecs = self.encoding.v3_codecs(dtype);
         if self.shard.is_some() {
             let index = json!([{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]);
-            let settings = json!({"chunk_shape": self.chunks, "codecs": codecs, "index_codecs": index, "index_location": "end"});
+            let settings =
+                json!({"chunk_shape": self.chunks, "codecs": codecs, "index_codecs": index, "index_location": "end"});
             codecs = vec![json!({"name": "sharding_indexed", "configuration": settings})];
         }
         json!({

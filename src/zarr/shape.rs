@@ -39,7 +39,9 @@ impl FromStr for ChunkShape {
             Some((dim.trim().to_owned(), len))
         };
         let invalid = || {
-            Error::request(format!("{text:?} is not a chunk shape; write time=-1,lat=4,lon=4 (lengths from 1, or -1 for all), or timeseries"))
+            Error::request(format!(
+                "{text:?} is not a chunk shape; write time=-1,lat=4,lon=4 (lengths from 1, or -1 for all), or timeseries"
+            ))
         };
         text.split(',').map(entry).collect::<Option<_>>().map(Self::Named).ok_or_else(invalid)
     }
@@ -48,7 +50,8 @@ impl FromStr for ChunkShape {
 impl Display for ChunkShape {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self::Named(lens) = self else { return out.write_str("timeseries") };
-        let entries: Vec<String> = lens.iter().map(|(dim, len)| format!("{dim}={}", len.map_or(-1, i128::from))).collect();
+        let entries: Vec<String> =
+            lens.iter().map(|(dim, len)| format!("{dim}={}", len.map_or(-1, i128::from))).collect();
         out.write_str(&entries.join(","))
     }
 }
@@ -75,10 +78,14 @@ impl ChunkShape {
             (Self::Timeseries, None) => {}
             (Self::Named(lens), _) => {
                 let mut set = vec![false; chunks.len()];
-                for (dim, len) in lens.iter().filter_map(|(word, len)| Some((dataset.dim_named(variable, word)?, len))) {
+                for (dim, len) in lens.iter().filter_map(|(word, len)| Some((dataset.dim_named(variable, word)?, len)))
+                {
                     let len = len.unwrap_or(u64::MAX).min(variable.shape[dim]).max(1);
                     if std::mem::replace(&mut set[dim], true) && chunks[dim] != len {
-                        return Err(Error::request(format!("the chunk shape gives the dimension {} twice; give it once", variable.dims[dim])));
+                        return Err(Error::request(format!(
+                            "the chunk shape gives the dimension {} twice; give it once",
+                            variable.dims[dim]
+                        )));
                     }
                     chunks[dim] = len;
                 }
@@ -99,13 +106,16 @@ pub(crate) fn default_chunks(dataset: &Dataset, variable: &Variable, max_bytes: 
     for (part, stored) in variable.parts.iter().filter_map(|part| Some((part, part.stored.as_ref()?))) {
         let (chunks, steps) = (&stored.layout.chunks, part.steps.end - part.steps.start);
         let len = chunks.get(variable.axis).copied().unwrap_or(1);
-        let passes = stored.layout.meaning == variable.meaning && part.steps.start % len == stored.skip % len && len <= steps;
+        let passes =
+            stored.layout.meaning == variable.meaning && part.steps.start % len == stored.skip % len && len <= steps;
         let at = shapes.iter().position(|known| known.0 == chunks).unwrap_or(shapes.len());
         shapes.resize(shapes.len().max(at + 1), (chunks, [0, 0]));
         shapes[at].1 = [shapes[at].1[0] + if passes { steps } else { 0 }, shapes[at].1[1] + steps];
     }
     let best = shapes.iter().rev().max_by_key(|shape| shape.1).filter(|_| !dataset.is_axis(variable));
-    let Some(mut chunks) = best.map(|best| best.0.clone()) else { return grid::shrink_leading(&variable.shape, cells_in(max_bytes.max(64 << 20), variable)) };
+    let Some(mut chunks) = best.map(|best| best.0.clone()) else {
+        return grid::shrink_leading(&variable.shape, cells_in(max_bytes.max(64 << 20), variable));
+    };
     if variable.parts.len() > 1 {
         let longest = variable.stored().map(|(_, steps)| steps).max().unwrap_or(1).max(1);
         chunks[variable.axis] = chunks[variable.axis].min(longest);
@@ -116,7 +126,10 @@ pub(crate) fn default_chunks(dataset: &Dataset, variable: &Variable, max_bytes: 
     let raw = variable.stored().all(|(stored, _)| stored.layout.is_raw());
     let most = cells_in(if raw { RAW_BYTES.min(max_bytes) } else { max_bytes }, variable);
     if grid::volume(&chunks) > most {
-        chunks = grid::shrink_leading(&chunks.iter().zip(&variable.shape).map(|(chunk, len)| *chunk.min(len)).collect::<Dims>(), most);
+        chunks = grid::shrink_leading(
+            &chunks.iter().zip(&variable.shape).map(|(chunk, len)| *chunk.min(len)).collect::<Dims>(),
+            most,
+        );
     }
     chunks
 }

@@ -29,13 +29,15 @@ impl View {
         shape.check(dataset)?;
         let (mut arrays, mut variables) = (Vec::new(), Vec::new());
         for variable in &dataset.variables {
-            let (chunks, default) = (shape.chunks_of(dataset, variable, max_bytes)?, default_chunks(dataset, variable, max_bytes));
+            let (chunks, default) =
+                (shape.chunks_of(dataset, variable, max_bytes)?, default_chunks(dataset, variable, max_bytes));
             let encoding = encoding_for(variable, &chunks);
             let array = ArrayNode::of(variable, chunks, encoding);
             if array.chunks != default && array.chunk_bytes() > max_bytes {
                 return Err(too_large(variable, &array, max_bytes));
             }
-            variables.push((variable.clone(), if array.chunks == default { Route::Chunks } else { Route::TilesAndChunks }));
+            variables
+                .push((variable.clone(), if array.chunks == default { Route::Chunks } else { Route::TilesAndChunks }));
             arrays.push(array);
         }
         Ok(Self { hierarchy: Hierarchy::new(dataset.groups.clone(), arrays), variables })
@@ -46,8 +48,10 @@ impl View {
         let (node, variable) = (&self.hierarchy.arrays[array], &self.variables[array].0);
         let (stored, chunk) = whole_chunk(variable, &Region::chunk(chunk, &node.chunks))?;
         let layout = &stored.layout;
-        let alike = (variable.uniform || layout.meaning == node.meaning) && layout.big_endian == node.encoding.big_endian;
-        (alike && !layout.fortran_order && layout.meaning.dtype != DType::Text && variable.fault.get().is_none()).then_some((stored, chunk))
+        let alike =
+            (variable.uniform || layout.meaning == node.meaning) && layout.big_endian == node.encoding.big_endian;
+        (alike && !layout.fortran_order && layout.meaning.dtype != DType::Text && variable.fault.get().is_none())
+            .then_some((stored, chunk))
     }
 
     /// What goes before the stored bytes, if they can be sent at all.
@@ -63,18 +67,29 @@ impl View {
     /// A chunk, if it can be had without waiting for anything. This is the path that competes with a static file server.
     pub fn chunk_now(&self, array: usize, chunk: &[u64]) -> Option<Bytes> {
         let (stored, chunk) = self.counterpart(array, chunk)?;
-        let ChunkRef::InFile(span @ Span { len: ..=MAX_IMMEDIATE_BYTES, .. }) = stored.ref_now(&chunk)? else { return None };
+        let ChunkRef::InFile(span @ Span { len: ..=MAX_IMMEDIATE_BYTES, .. }) = stored.ref_now(&chunk)? else {
+            return None;
+        };
         let mut bytes = self.prefix(array, stored, &span, span.len)?;
         span.source?.read_now(&self.variables[array].0.path, span.offset, span.len as usize, &mut bytes)?;
         Some(bytes.into())
     }
 
     /// A chunk that was never written is sent filled, since old clients would read garbage for an absent one.
-    pub fn chunk(&self, reader: &Reader, dataset: &Dataset, array: usize, chunk: &[u64], ticket: &Ticket) -> Result<Bytes> {
+    pub fn chunk(
+        &self,
+        reader: &Reader,
+        dataset: &Dataset,
+        array: usize,
+        chunk: &[u64],
+        ticket: &Ticket,
+    ) -> Result<Bytes> {
         let (node, (variable, route)) = (&self.hierarchy.arrays[array], &self.variables[array]);
         if let Some((stored, own)) = self.counterpart(array, chunk)
             && let ChunkRef::InFile(span) = RefCursor::default().get(stored, &own)?
-            && let Some(len) = span.source.as_ref().map_or(Some(span.len), |source| if span.len == WHOLE_FILE { source.identity().ok().map(|file| file.size) } else { Some(span.len) })
+            && let Some(len) = span.source.as_ref().map_or(Some(span.len), |source| {
+                if span.len == WHOLE_FILE { source.identity().ok().map(|file| file.size) } else { Some(span.len) }
+            })
             && let Some(prefix) = self.prefix(array, stored, &span, len)
         {
             let memory = reader.reserve(2 * len);
@@ -94,10 +109,19 @@ impl View {
 
 /// Follows the parts that can pass through, so that their bytes need no change.
 fn encoding_for(variable: &Variable, chunks: &[u64]) -> Encoding {
-    let layouts = || variable.stored().map(|(stored, steps)| (&stored.layout, steps)).filter(|(layout, _)| layout.chunks[..] == *chunks && layout.meaning == variable.meaning);
-    let steps = |big: bool| layouts().filter(|(layout, _)| layout.big_endian == big).map(|(_, steps)| steps).sum::<u64>();
+    let layouts = || {
+        variable
+            .stored()
+            .map(|(stored, steps)| (&stored.layout, steps))
+            .filter(|(layout, _)| layout.chunks[..] == *chunks && layout.meaning == variable.meaning)
+    };
+    let steps =
+        |big: bool| layouts().filter(|(layout, _)| layout.big_endian == big).map(|(_, steps)| steps).sum::<u64>();
     let raw = layouts().next().is_some() && layouts().all(|(layout, _)| layout.is_raw());
-    Encoding { compression: if raw { Compression::None } else { Encoding::FAST.compression }, big_endian: steps(true) > steps(false) }
+    Encoding {
+        compression: if raw { Compression::None } else { Encoding::FAST.compression },
+        big_endian: steps(true) > steps(false),
+    }
 }
 
 /// Suggests the shape that is left after halving the longest sides, time last.
@@ -105,10 +129,18 @@ fn too_large(variable: &Variable, array: &ArrayNode, max_bytes: u64) -> Error {
     let mut fitting = array.clone();
     while fitting.chunk_bytes() > max_bytes {
         let chunks = &mut fitting.chunks;
-        let Some(dim) = (0..chunks.len()).filter(|&dim| chunks[dim] > 1).max_by_key(|&dim| (dim != variable.axis, chunks[dim])) else { break };
+        let Some(dim) =
+            (0..chunks.len()).filter(|&dim| chunks[dim] > 1).max_by_key(|&dim| (dim != variable.axis, chunks[dim]))
+        else {
+            break;
+        };
         chunks[dim] = chunks[dim].next_power_of_two() / 2;
     }
     let (size, limit) = (ByteSize(array.chunk_bytes()), ByteSize(max_bytes));
-    let what = format!("chunks of {} would be {} or {size}, over the limit of {limit}", variable.path, grid::shown(&array.chunks));
+    let what = format!(
+        "chunks of {} would be {} or {size}, over the limit of {limit}",
+        variable.path,
+        grid::shown(&array.chunks)
+    );
     Error::request(format!("{what}; try rechunk/{}", ChunkShape::describing(variable, &fitting.chunks)))
 }

@@ -1,0 +1,5 @@
+//! Routes.
+
+pub(super) fn routes() -> Vec<super::Route> {
+    Vec::new()
+}
