@@ -98,7 +98,7 @@ fn byte_range(header: &str, len: usize) -> Option<Range<usize>> {
 pub(super) fn streamed(pieces: Pieces) -> Body {
     /// After this much, other connections on the thread get a turn.
     const TURN_BYTES: usize = 8 << 20;
-    Body::from_stream(futures::stream::unfold((pieces, 0), async |(mut pieces, mut sent)| {
+    let pieces = futures::stream::unfold((pieces, 0), async |(mut pieces, mut sent)| {
         if sent > TURN_BYTES {
             sent = 0;
             tokio::task::yield_now().await;
@@ -106,5 +106,7 @@ pub(super) fn streamed(pieces: Pieces) -> Body {
         let piece = unpanicked(|| pieces.next().transpose()).transpose()?;
         sent += piece.as_ref().map_or(0, |bytes| bytes.len().max(if bytes.is_empty() { TURN_BYTES } else { 0 }));
         Some((piece, (pieces, sent)))
-    }))
+    });
+    // The compressor asks again after the end.
+    Body::from_stream(futures::StreamExt::fuse(pieces))
 }
