@@ -106,7 +106,10 @@ def serve(
         if "--bind" not in command:
             command += ["--bind", "127.0.0.1:0"]
         with log_path.open("wb") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, env=_environment(scratch, env), cwd=cwd)
+            # SIGXFSZ stays ignored, as it is in Python, so that a limit on file size acts like a full disk.
+            process = subprocess.Popen(
+                command, stdout=log, stderr=log, env=_environment(scratch, env), cwd=cwd, restore_signals=False
+            )
 
         def while_alive[T](result: T) -> T:
             if not result and process.poll() is not None:
