@@ -18,6 +18,7 @@ pub(crate) use hints::serve_flags;
 pub(crate) use inspect::inspect;
 pub(crate) use load::{Engine, Loader};
 pub(crate) use options::{EngineOptions, SourceOptions, duration, size};
+pub(crate) use pattern::Pattern;
 pub(crate) use registry::{Catalog, Status};
 pub(crate) use served::Served;
 pub(crate) use spec::Spec;

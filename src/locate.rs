@@ -14,7 +14,7 @@ pub(crate) use mesh::{length, minus, vector};
 pub(crate) use times::{NO_TIME, Times};
 
 use self::mesh::Mesh;
-use crate::cf::Axis;
+use crate::cf::{Axis, text_attr};
 use crate::error::{Error, Result};
 use crate::grid::{Dims, Region};
 use crate::model::{Dataset, Variable};
@@ -254,12 +254,21 @@ impl Grid {
 /// A position variable without its time dimension, which WRF gives it although the grid stands still.
 fn fixed_positions(dataset: &Dataset, variable: &Variable, read: ReadFn) -> Result<(Vec<String>, Dims, Vec<f64>)> {
     let (mut dims, mut shape, whole) = (variable.dims.clone(), variable.shape.clone(), variable.whole());
+    let in_radians = text_attr(&variable.attrs, "units").is_some_and(|units| units.to_lowercase().starts_with("rad"));
+    let degrees = |region: &Region| {
+        Ok::<Vec<f64>, Error>(
+            numbers(variable, region, read)?
+                .into_iter()
+                .map(|value| if in_radians { value.to_degrees() } else { value })
+                .collect(),
+        )
+    };
     let Some(time) = dataset.time_dim(variable).filter(|&time| shape[time] > 0) else {
-        return Ok((dims, shape, numbers(variable, &whole, read)?));
+        return Ok((dims, shape, degrees(&whole)?));
     };
     let steps = shape.remove(time);
     dims.remove(time);
-    let at = |step: u64| numbers(variable, &whole.with(time, step..step + 1), read);
+    let at = |step: u64| degrees(&whole.with(time, step..step + 1));
     let first = at(0)?;
     for step in [steps / 2, steps - 1].into_iter().filter(|&step| step > 0) {
         if first.iter().zip(at(step)?).any(|(a, b)| (a - b).abs() > 1e-4) {

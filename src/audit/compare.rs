@@ -79,7 +79,15 @@ impl Subject {
             return Ok(None);
         }
         let pinned = source.pinned(identity);
-        let Ok(scan) = Scan::try_file(&pinned, Wanted(&[]))? else { return Ok(None) };
+        let scan = match Scan::try_file(&pinned, Wanted(&[]))? {
+            Ok(scan) => scan,
+            Err(why) if why.message().contains("cut short") => {
+                return Err(source
+                    .fault(format!("cannot be served: {}", why.message()))
+                    .remedy("restore it, or run `zarrgate index` on the files"));
+            }
+            Err(_) => return Ok(None),
+        };
         let mut chunks = BTreeMap::new();
         for (array, refs) in scan.tables.iter().enumerate() {
             let offsets = refs

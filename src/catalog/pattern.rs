@@ -37,7 +37,7 @@ enum Piece {
     Field(usize),
 }
 
-pub(super) struct Pattern(Vec<Piece>);
+pub(crate) struct Pattern(Vec<Piece>);
 
 impl Pattern {
     /// `{var}` must have been filled in.
@@ -82,8 +82,12 @@ impl Pattern {
     }
 
     pub fn at(&self, instant: Instant) -> String {
-        let DateTime { year, month, day, micros } = CALENDAR.date(instant);
-        let (in_year, seconds) = ((instant - CALENDAR.midnight(year, 1, 1)) / DAY + 1, micros / SECOND);
+        self.at_in(CALENDAR, instant)
+    }
+
+    pub fn at_in(&self, calendar: Calendar, instant: Instant) -> String {
+        let DateTime { year, month, day, micros } = calendar.date(instant);
+        let (in_year, seconds) = ((instant - calendar.midnight(year, 1, 1)) / DAY + 1, micros / SECOND);
         let values =
             [year, year % 100, month.into(), day.into(), in_year, seconds / 3600, seconds / 60 % 60, seconds % 60];
         self.spell(str::to_owned, |field| format!("{:01$}", values[field], FIELDS[field].1))

@@ -119,7 +119,13 @@ impl Assembler<'_> {
             (_, Some(other)) if spec.is_coordinate() && !(dated && spec.shape[0] == 1) => {
                 let what =
                     format!("{} and {} are on different grids: {} differs", first.name(), other.name(), spec.path);
-                return Err(Error::data(format!("{what}; index them separately, or join along it with --concat-dim")));
+                let hint = match &timeline.dim {
+                    Some(dim) if timeline.stacked => {
+                        format!("they have no dimension {dim:?}, so check its spelling, or")
+                    }
+                    _ => "index them separately, or".into(),
+                };
+                return Err(Error::data(format!("{what}; {hint} join along {} with --concat-dim", spec.name())));
             }
             (Some(dim), _) if holders.iter().all(|holder| !holder.positions.is_empty()) => dim,
             (_, Some(other)) => {

@@ -248,7 +248,10 @@ fn finish(path: &str, described: Described) -> Result<ArraySpec> {
     if let Some(double) = encoded.and_then(|bytes| bytes.try_into().ok()).map(f64::from_le_bytes) {
         attrs.insert("_FillValue".into(), DType::F64.json(DType::F64.float(double)));
     }
-    let name = |dim: usize| names[dim].as_str().map_or_else(|| format!("dim_{}_{dim}", shape[dim]), String::from);
+    // kerchunk spells the dimension of a group with its path.
+    let name = |dim: usize| {
+        names[dim].as_str().map_or_else(|| format!("dim_{}_{dim}", shape[dim]), |name| split_path(name).1.into())
+    };
     let dims: Vec<String> = (0..shape.len()).map(name).collect();
     layout.meaning.packing = Packing::from_attrs(&attrs, dtype, false);
     // A coordinate has no missing values, and a 0 here is only Zarr's default.

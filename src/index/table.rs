@@ -198,6 +198,9 @@ pub(super) fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::None)
+        // Without a count of nulls, fastparquet reads integers as floats.
+        .set_column_statistics_enabled("offset".into(), EnabledStatistics::Chunk)
+        .set_column_statistics_enabled("size".into(), EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_dictionary_enabled(false)
         .set_column_dictionary_enabled("path".into(), true)

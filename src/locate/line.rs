@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// How far from a lone value a point may be, since it has no spacing to go by.
 const LONE_REACH: f64 = 0.25;
-/// A gap this many times wider than those on both sides of it is a hole in the grid.
+/// A circle's widest gap is outside the grid if it is this many times wider than those beside it.
 const HOLE: f64 = 2.5;
 
 pub(crate) struct Line {
@@ -13,6 +13,8 @@ pub(crate) struct Line {
     sorted: Vec<(f64, u64)>,
     circular: bool,
     even: bool,
+    /// Where a grid does not go all round the circle, the position of its eastern end.
+    hole: Option<i64>,
 }
 
 impl Line {
@@ -22,7 +24,10 @@ impl Line {
             known.map(|(&value, index)| (if circular { value.rem_euclid(360.0) } else { value }, index)).collect();
         sorted.sort_by(|a, b| a.0.total_cmp(&b.0));
         sorted.dedup_by_key(|entry| entry.0);
-        let mut line = Self { values, sorted, circular, even: false };
+        let mut line = Self { values, sorted, circular, even: false, hole: None };
+        let gap = |position: i64| line.gap(position).unwrap_or(f64::INFINITY);
+        let widest = (0..line.sorted.len() as i64).filter(|_| circular).max_by(|&a, &b| gap(a).total_cmp(&gap(b)));
+        line.hole = widest.filter(|&at| gap(at) >= HOLE * gap(at - 1).max(gap(at + 1)));
         let gaps = || (1..line.values.len()).map(|at| line.distance(line.values[at], line.values[at - 1]));
         line.even = gaps().fold(0.0, f64::max) <= 1.01 * gaps().fold(f64::INFINITY, f64::min);
         line
@@ -47,11 +52,10 @@ impl Line {
         Some(self.at(position + 1)?.0 - self.at(position)?.0).filter(|_| self.sorted.len() > 1)
     }
 
-    /// The same, unless it is a hole or lies past the ends.
+    /// The same, unless it is the hole or lies past the ends.
     fn step(&self, position: i64) -> Option<f64> {
-        let beside =
-            [position - 1, position + 1].into_iter().filter_map(|position| self.gap(position)).reduce(f64::max);
-        self.gap(position).filter(|gap| beside.is_none_or(|beside| *gap <= HOLE * beside))
+        self.gap(position)
+            .filter(|_| self.hole.is_none_or(|hole| (position - hole).rem_euclid(self.sorted.len() as i64) != 0))
     }
 
     /// The value on this axis's scale, and the position of the last entry at or below it.
@@ -96,10 +100,9 @@ impl Line {
         Some([(self.at(low)?.1, 1.0 - share), (self.at(low + 1)?.1, share)])
     }
 
-    /// The first and the last value, as stored. On a circle they are the ends of its largest hole, if it has one.
+    /// The first and the last value, as stored. On a circle they are the ends of its hole, if it has one.
     pub fn ends(&self) -> Option<(f64, f64)> {
-        let holes = (0..self.sorted.len() as i64).filter(|&position| self.circular && self.step(position).is_none());
-        match holes.max_by(|&a, &b| self.gap(a).unwrap_or(0.0).total_cmp(&self.gap(b).unwrap_or(0.0))) {
+        match self.hole {
             Some(hole) => Some((self.values[self.at(hole + 1)?.1 as usize], self.values[self.at(hole)?.1 as usize])),
             None => self.values.iter().copied().reduce(f64::min).zip(self.values.iter().copied().reduce(f64::max)),
         }

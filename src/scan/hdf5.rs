@@ -3,13 +3,15 @@
 //! No resolver is given to the parser, so external links and external storage are never followed.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hdf5_reader::group::Group;
 use hdf5_reader::messages::HdfMessage;
 use hdf5_reader::messages::layout::DataLayout;
 use hdf5_reader::storage::StorageBuffer;
 use hdf5_reader::{Attribute, Dataset, Datatype, Hdf5File};
+
+use parking_lot::Mutex;
 
 use super::blocks::BlockReader;
 use super::hdf5_storage::Storage;
@@ -28,13 +30,39 @@ const MAX_STRINGS: u64 = 10_000_000;
 const BARE_DIMENSION: &str = "This is a netCDF dimension but not a netCDF variable";
 const NOT_COORDINATE: &str = "_nc4_non_coord_";
 
-impl hdf5_reader::storage::Storage for BlockReader {
+/// The file as the parser sees it, with some objects replaced by empty ones.
+struct Masked {
+    reader: Arc<BlockReader>,
+    base: OnceLock<u64>,
+    hidden: Mutex<Vec<u64>>,
+}
+
+impl Masked {
+    /// A version 1 object header with no messages.
+    const EMPTY_OBJECT: [u8; 16] = [1, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+
+    /// False if that has been tried already.
+    fn hide(&self, address: u64) -> bool {
+        let (mut hidden, offset) = (self.hidden.lock(), address.saturating_add(self.base.get().copied().unwrap_or(0)));
+        let is_new = !hidden.contains(&offset);
+        hidden.push(offset);
+        is_new
+    }
+}
+
+impl hdf5_reader::storage::Storage for Masked {
     fn len(&self) -> u64 {
-        self.len()
+        self.reader.len()
     }
 
     fn read_range(&self, offset: u64, len: usize) -> hdf5_reader::error::Result<StorageBuffer> {
-        let bytes = self.read(offset, len).map_err(|error| hdf5_reader::error::Error::Other(error.message().into()))?;
+        let bytes =
+            self.reader.read(offset, len).map_err(|error| hdf5_reader::error::Error::Other(error.message().into()))?;
+        if self.hidden.lock().contains(&offset) {
+            return Ok(StorageBuffer::from_vec(
+                Self::EMPTY_OBJECT.into_iter().chain(std::iter::repeat(0)).take(len).collect(),
+            ));
+        }
         StorageBuffer::from_shared_owner(Arc::new(bytes), 0, len)
     }
 }
@@ -60,7 +88,8 @@ impl Node {
 }
 
 pub(super) fn scan(reader: &Arc<BlockReader>, wanted: Wanted) -> Result<Scan> {
-    let file = Hdf5File::from_storage(reader.clone()).context(DAMAGED)?;
+    let masked = Arc::new(Masked { reader: reader.clone(), base: OnceLock::new(), hidden: Mutex::default() });
+    let file = Hdf5File::from_storage(masked.clone()).context(DAMAGED)?;
     if file.superblock().eof_address > reader.len() {
         return Err(Error::data(format!(
             "it is cut short: it has {} of {} bytes",
@@ -69,7 +98,8 @@ pub(super) fn scan(reader: &Arc<BlockReader>, wanted: Wanted) -> Result<Scan> {
         )));
     }
     let (mut scan, mut nodes) = (Scan::default(), Vec::new());
-    walk(&file.root_group().context(DAMAGED)?, "", &mut HashSet::new(), &mut scan, &mut nodes)?;
+    masked.base.get_or_init(|| file.superblock().base_address);
+    walk(&masked, &file.root_group().context(DAMAGED)?, "", &mut HashSet::new(), &mut scan, &mut nodes)?;
 
     let scales = dimension_scales(&nodes, file.superblock().offset_size);
     // A variable may stop short of an unlimited dimension, whose length is that of its longest user.
@@ -131,16 +161,20 @@ pub(super) fn scan(reader: &Arc<BlockReader>, wanted: Wanted) -> Result<Scan> {
     Ok(scan)
 }
 
-fn walk(group: &Group, path: &str, seen: &mut HashSet<u64>, scan: &mut Scan, nodes: &mut Vec<Node>) -> Result<()> {
+fn walk(
+    file: &Masked,
+    group: &Group,
+    path: &str,
+    seen: &mut HashSet<u64>,
+    scan: &mut Scan,
+    nodes: &mut Vec<Node>,
+) -> Result<()> {
     // Hard links can form a cycle.
     if !seen.insert(group.address()) || path.matches('/').count() > MAX_DEPTH {
         return Ok(());
     }
     scan.header.groups.insert(path.into(), attrs_of(&group.attributes().context(DAMAGED)?));
-    let (groups, datasets) = match group.members() {
-        Ok(members) => members,
-        Err(_) => members_one_by_one(group, path, scan)?,
-    };
+    let (groups, datasets) = members(file, group, path, scan)?;
     nodes.extend(datasets.into_iter().map(|dataset| Node {
         path: join_path(path, dataset.name()),
         attributes: dataset.attributes(),
@@ -148,30 +182,32 @@ fn walk(group: &Group, path: &str, seen: &mut HashSet<u64>, scan: &mut Scan, nod
     }));
     for child in groups {
         match check_name(child.name()) {
-            Ok(()) => walk(&child, &join_path(path, child.name()), seen, scan, nodes)?,
+            Ok(()) => walk(file, &child, &join_path(path, child.name()), seen, scan, nodes)?,
             Err(why) => scan.add(&join_path(path, child.name()), Err(why)),
         }
     }
     Ok(())
 }
 
-/// One virtual dataset makes the parser refuse to list its whole group.
-fn members_one_by_one(group: &Group, path: &str, scan: &mut Scan) -> Result<(Vec<Group>, Vec<Dataset>)> {
-    let (groups, names) = group.member_names().context(DAMAGED)?;
-    let mut datasets = Vec::new();
-    for name in names {
-        match group.dataset(&name) {
-            Ok(dataset) => datasets.push(dataset),
-            Err(error) if error.to_string().contains("unsupported") => {
-                scan.add(
-                    &join_path(path, &name),
-                    Err(Error::data(format!("it is a virtual dataset or has an unknown type ({error})"))),
-                );
-            }
-            Err(error) => return Err(error).context(DAMAGED),
+/// One virtual dataset makes the parser refuse to list its whole group, so each is hidden from it in turn.
+fn members(file: &Masked, group: &Group, path: &str, scan: &mut Scan) -> Result<(Vec<Group>, Vec<Dataset>)> {
+    loop {
+        let error = match group.members() {
+            Ok(members) => return Ok(members),
+            Err(error) => error.to_string(),
+        };
+        let culprit = error
+            .strip_suffix(": unsupported layout class 3")
+            .and_then(|rest| rest.split_once("child '")?.1.rsplit_once("' at 0x"));
+        let address = culprit.and_then(|(_, address)| u64::from_str_radix(address, 16).ok());
+        match culprit.filter(|_| address.is_some_and(|address| file.hide(address))) {
+            Some((name, _)) => scan.add(
+                &join_path(path, name),
+                Err(Error::data("it is a virtual dataset, whose files are never followed")),
+            ),
+            None => return Err(error).context(DAMAGED),
         }
     }
-    Ok((groups.iter().map(|name| group.group(name)).collect::<Result<_, _>>().context(DAMAGED)?, datasets))
 }
 
 /// For each dimension of each node, the node that names it.
