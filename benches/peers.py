@@ -11,6 +11,7 @@ import xarray as xr
 from kerchunk.combine import MultiZarrToZarr
 from kerchunk.df import refs_to_dataframe
 from kerchunk.hdf import SingleHdf5ToZarr
+from kerchunk.utils import refs_as_store
 
 import sarah
 from harness import Bench, timed
@@ -47,7 +48,10 @@ def kerchunk_index(bench: Bench, kind: str) -> Path:
 
 
 def open_kerchunk(index: Path) -> xr.Dataset:
-    return xr.open_dataset(str(index), engine="kerchunk", storage_options={"remote_protocol": "file"})
+    """Opens lazily, which `engine="kerchunk"` does not do when dask is installed."""
+    store = refs_as_store(str(index), remote_protocol="file")
+    dataset: xr.Dataset = xr.open_zarr(store, chunks=None, zarr_format=2, consolidated=False)
+    return dataset
 
 
 def rechunked_copy(bench: Bench) -> Path:

@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import socket
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +18,7 @@ WEED = shutil.which("weed")
 KEY_ID = "test-key-id-4f1c"
 SECRET = "test-secret-9b7e"
 
-# A second bucket would wait 15 s for its first volume, so there is one. Anyone may read under `open`.
+# Anyone may read under `open`; the rest needs the keys.
 BUCKET = "archive"
 IDENTITIES = [
     {"name": "anonymous", "actions": [f"Read:{BUCKET}/open/*", f"List:{BUCKET}"]},
@@ -57,12 +58,23 @@ class S3:
         return f"s3://{BUCKET}/{prefix}"
 
 
+def _port_pairs(count: int) -> list[int]:
+    """Free ports for HTTP and gRPC in turn. Parts of SeaweedFS assume that the second is 10,000 above the first."""
+    ports: list[int] = []
+    while len(ports) < 2 * count:
+        (grpc,) = free_ports(1)
+        pair = [grpc - 10_000, grpc]
+        with suppress(OSError), socket.create_server(("127.0.0.1", pair[0])):
+            ports += pair if set(pair).isdisjoint(ports) else []
+    return ports
+
+
 @contextmanager
 def seaweedfs() -> Iterator[S3]:
     if WEED is None:
         raise RuntimeError("SeaweedFS (`weed`) is not on PATH")
     listeners = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-    ports = free_ports(len(listeners))
+    ports = _port_pairs(len(listeners) // 2)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "s3.json").write_text(json.dumps({"identities": IDENTITIES}))
         options = {
