@@ -51,6 +51,8 @@ pub(crate) struct Opening {
     pub sources: Arc<Sources>,
     pub resolver: Resolver,
     pub cache: PageCache,
+    /// The index is one that we keep in the cache folder.
+    pub disposable: bool,
 }
 
 pub(crate) enum Loaded {

@@ -112,6 +112,7 @@ impl<'a> Loader<'a> {
             sources: Sources::new(archive),
             resolver,
             cache: self.engine.pages.clone(),
+            disposable: false,
         })
     }
 
@@ -123,6 +124,7 @@ impl<'a> Loader<'a> {
             sources: Sources::new(self.trusted.without_warden()),
             resolver,
             cache: self.engine.pages.clone(),
+            disposable: false,
         }
     }
 
@@ -254,7 +256,10 @@ impl<'a> Loader<'a> {
             dataset.sources.recheck(false);
             return Ok(dataset);
         };
-        let load = || match index::load(&Location::Local(folder.clone()), &self.own_opening())? {
+        let load = || match index::load(
+            &Location::Local(folder.clone()),
+            &Opening { disposable: true, ..self.own_opening() },
+        )? {
             Loaded::Native(index) => Ok(index),
             Loaded::Foreign(_) => Err(Error::data("the kept index is not ours")),
         };
@@ -299,7 +304,8 @@ impl<'a> Loader<'a> {
 
 fn is_current(index: &Index, files: &Files, folder: &Path) -> bool {
     let inputs = files.inputs.iter().chain(&files.grid).map(|input| (&input.location, Some(&input.identity)));
-    let whole = index.tables.iter().all(|name| folder.join(index::native::FOLDER).join(name).exists());
+    let exists = |name: &String| folder.join(index::native::FOLDER).join(name).exists();
+    let whole = index.tables.iter().all(exists) && index.tables.iter().take(8).all(|name| index.is_readable(name));
     whole && inputs.eq(index.files.iter().map(|(source, ..)| (&source.location, source.recorded.as_ref())))
 }
 

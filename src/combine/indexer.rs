@@ -58,14 +58,19 @@ impl Indexer<'_> {
         let folder = staging.path().join(native::FOLDER);
         let mut known = Vec::new();
         if let Some(Previous { index, in_use }) = previous {
-            for name in
-                index.tables.iter().chain(in_use).filter(|name| name.starts_with("block-") && !name.contains('/'))
-            {
+            for name in index.tables.iter().chain(in_use).filter(|name| !name.contains('/')) {
                 let (from, to) = (out.join(native::FOLDER).join(name), folder.join(name));
                 let _ = fs::hard_link(&from, &to)
                     .or_else(|error| if to.exists() { Err(error) } else { fs::copy(&from, &to).map(drop) });
             }
             known = if index.recipe == self.recipe { index.records(&Interner::default())? } else { Vec::new() };
+            // The files of a block that is lost or damaged are scanned again.
+            for name in index.tables.iter().filter(|name| !index.is_readable(name)) {
+                let _ = fs::remove_file(folder.join(name));
+                known.retain(|file| {
+                    file.arrays.iter().filter_map(|array| array.placement.as_ref()).all(|place| *place.block != **name)
+                });
+            }
         }
         let outcome =
             self.build(&Blocks::new(Location::Local(folder.clone()), self.opening.clone()), Some(&folder), known)?;

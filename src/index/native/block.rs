@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::FileRecord;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::grid::{self, Dims};
 use crate::index::table::{self, Column, Footer, Group};
 use crate::index::{Opening, table_key};
@@ -131,6 +131,12 @@ impl RefTable for Block {
             let refs = footer.with_group(&self.file, number as usize, |group| self.refs_of(group, number))?;
             let first_row = number * GROUP_ROWS as u64;
             Ok(Page { rows: first_row..first_row + refs.len() as u64, refs })
+        });
+        // Without the block, the next start or reload scans its files again.
+        let page = page.inspect_err(|error| {
+            let damaged =
+                self.opening.disposable && error.kind() == Kind::Data && !error.message().contains("cannot be read");
+            let _ = self.file.location.as_local().filter(|_| damaged).map(std::fs::remove_file);
         })?;
         if page.rows.contains(&row) { Ok(page) } else { Err(self.file.fault("has too few rows; make the index again")) }
     }
@@ -150,6 +156,10 @@ pub(super) fn write_block<'a>(
     name: &str,
     refs: impl Iterator<Item = &'a ChunkRef> + Clone,
 ) -> Result<()> {
+    // A block is named after its content, so one linked from the previous index is the same.
+    if folder.join(name).exists() {
+        return Ok(());
+    }
     let is_file = |found: &ChunkRef| matches!(found, ChunkRef::InFile(Span { source: Some(_), .. }));
     let (mut any_raw, mut any_file, mut any_skipped) = (false, false, false);
     for found in refs.clone() {
@@ -281,8 +291,7 @@ impl<'a> BlockWriter<'a> {
         let bytes = std::mem::take(&mut self.pending_bytes);
         match &self.folder {
             _ if first_row == 0 => {}
-            // A block is named after its content, so one linked from the previous index is the same.
-            Some(folder) if folder.join(&*name).exists() => {}
+
             Some(folder) => write_block(folder, &name, ordered)?,
             None => {
                 self.unwritten_bytes += bytes;

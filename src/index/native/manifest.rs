@@ -193,6 +193,11 @@ impl Index {
         })
     }
 
+    /// Whether the footer and the first rows of one of its tables are sound.
+    pub fn is_readable(&self, table: &str) -> bool {
+        self.blocks.get(&table.into()).and_then(|block| block.page(0)).is_ok()
+    }
+
     /// What was recorded of each file, for an update.
     pub fn records(&self, interner: &Interner) -> Result<Vec<FileRecord>> {
         read_table(&self.folder, &self.files_table, &self.opening, |group| {
