@@ -121,6 +121,12 @@ impl Reader {
         if bytes <= self.light.bytes() / 8 { self.light.reserve(bytes) } else { self.working.reserve(bytes) }
     }
 
+    /// Lets go of the open files and the spans of a dataset that is no longer served.
+    pub fn forget(&self, dataset: &Dataset) {
+        dataset.variables.iter().for_each(|variable| self.spans.remove(&variable.id));
+        dataset.sources.all().iter().for_each(|source| source.close());
+    }
+
     /// The stored bytes of one chunk.
     pub fn stored_bytes(&self, variable: &Variable, span: &Span, ticket: &Ticket) -> Result<Bytes> {
         self.gather(variable, false, ticket).stored_bytes(span)

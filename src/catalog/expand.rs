@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::SourceOptions;
-use super::pattern::{Pattern, fixed_part};
+use super::pattern::{CALENDAR, Pattern, fixed_part};
 use crate::cf::{Instant, Step};
 use crate::combine::Input;
 use crate::error::{Context, Error, Result};
@@ -15,6 +15,7 @@ use crate::pool;
 use crate::scan::{StoreListing, is_store};
 use crate::source::{Archive, Format, Identity, Location};
 
+const CANNOT_LIST: &str = "a web server cannot be listed; use a {time:...} pattern with --start and --end (and --var for {var}), or give the URLs";
 const ENDINGS: [&str; 8] = ["nc", "nc3", "nc4", "netcdf", "cdf", "h5", "hdf5", "he5"];
 
 struct Candidate {
@@ -98,6 +99,12 @@ pub(super) fn put_in_order(inputs: &mut Vec<Input>) {
 }
 
 fn matches(source: &str, options: &SourceOptions, archive: &Arc<Archive>) -> Result<Vec<Candidate>> {
+    if source.starts_with("http")
+        && Location::has_scheme(source)
+        && source.split('?').next().is_some_and(|url| url.contains('*'))
+    {
+        return Err(Error::request(CANNOT_LIST));
+    }
     if fixed_part(source).is_none() {
         return contents(Location::parse(source)?, options, archive);
     }
@@ -124,7 +131,11 @@ fn matches(source: &str, options: &SourceOptions, archive: &Arc<Archive>) -> Res
         let path_time = pattern.step().and_then(|_| time_of(&spelled));
         if let Some(finest) = pattern.step() {
             let Some(instant) = path_time else { continue };
-            if !pattern.wants(instant, finest, &filter)? {
+            // With no --start, a --step counts from the start of each day, month or year.
+            let origin = filter.start.map_or(Ok(instant), |start| start.range(CALENDAR).map(|range| range.start))?;
+            let on_step =
+                step.is_none_or(|step| step.start(CALENDAR, origin, step.number(CALENDAR, origin, instant)) == instant);
+            if !on_step || !pattern.wants(instant, finest, &filter)? {
                 continue;
             }
         }
@@ -166,9 +177,7 @@ fn glob(pattern: &str, archive: &Archive) -> Result<Vec<(String, Candidate)>> {
             };
             paths.map(matched).collect()
         }
-        Location::Remote(remote) if remote.is_web() => Err(Error::request(
-            "a web server cannot be listed; give --start and --end (and --var for {var}), or the URLs themselves",
-        )),
+        Location::Remote(remote) if remote.is_web() => Err(Error::request(CANNOT_LIST)),
         prefix => {
             let (matcher, mut stores) =
                 (glob::Pattern::new(pattern.trim_end_matches('/')).map_err(invalid)?, BTreeSet::new());

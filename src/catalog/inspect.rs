@@ -11,7 +11,7 @@ use crate::cf::{Calendar, Instant};
 use crate::combine::{Combiner, File, Overlap, instants_of, survey};
 use crate::error::Result;
 use crate::grid::{self, Region};
-use crate::index::native::{Blocks, FileRecord, Interner};
+use crate::index::native::{Blocks, FileRecord, Interner, Recipe};
 use crate::index::table::Footer;
 use crate::index::{self, Loaded};
 use crate::model::{Dataset, Layout, Variable};
@@ -189,7 +189,11 @@ impl Inspection {
             overlap: Some(Overlap::First),
             new_dim: recipe.concat_dim.as_deref(),
         };
-        match combiner.combine(&records.iter().map(|record| File { record, source: None }).collect::<Vec<_>>(), None) {
+        let grid = files.grid.as_ref().map(|grid| survey(grid, &Recipe::default(), false)).transpose()?;
+        let grid = grid.as_ref().map(|(record, _)| File { record, source: None });
+        match combiner
+            .combine(&records.iter().map(|record| File { record, source: None }).collect::<Vec<_>>(), grid.as_ref())
+        {
             Ok(dataset) => self.add_dataset(&dataset),
             Err(error) => self.problems.push(error.to_string()),
         }

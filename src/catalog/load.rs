@@ -68,7 +68,7 @@ pub(crate) struct Loader<'a> {
 /// The files of a dataset.
 pub(crate) struct Files {
     pub inputs: Vec<Input>,
-    grid: Option<Input>,
+    pub grid: Option<Input>,
     pub absent: Vec<Location>,
 }
 

@@ -8,7 +8,7 @@ use crate::cf::{Calendar, DAY, DateTime, Instant, SECOND, Step, TimeFilter};
 use crate::error::{Error, Result};
 use crate::source::Location;
 
-const CALENDAR: Calendar = Calendar::ProlepticGregorian;
+pub(super) const CALENDAR: Calendar = Calendar::ProlepticGregorian;
 const MAX_FILES: usize = 5_000_000;
 /// Each field's letter, its digits, and the step that it counts.
 const FIELDS: [(char, usize, Step); 8] = [

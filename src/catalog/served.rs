@@ -24,6 +24,12 @@ pub(crate) struct Served {
     default_view: std::sync::OnceLock<Result<Arc<View>>>,
 }
 
+impl Drop for Served {
+    fn drop(&mut self) {
+        self.reader.forget(&self.dataset);
+    }
+}
+
 impl Served {
     pub fn new(id: String, dataset: Dataset, reader: Arc<Reader>, memory_bytes: u64) -> Self {
         // A dataset's one grid must stay however large it is, or every request would build it again.

@@ -1,6 +1,6 @@
 //! Zarr stores, v2 and unsharded v3. Every chunk is a file with an identity of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::digest;
 use crate::error::{Context, Error, Result};
 use crate::grid::Region;
 use crate::index::metadata::{self, KeyStyle};
-use crate::model::{ArraySpec, ChunkRef, Span, join_path};
+use crate::model::{ArraySpec, ChunkRef, Span, join_path, lineage, may_name, split_path};
 use crate::pool;
 use crate::source::{Archive, Identity, Location, Source, WHOLE_FILE};
 
@@ -90,6 +90,10 @@ impl StoreListing {
             self.documents().and_then(|documents| metadata::read_hierarchy(&documents)).map_err(about)?;
         let mut scan = Scan::default();
         (scan.header.groups, scan.header.omitted) = (header.groups, header.omitted);
+        // Each of HRRR's hundred variables has its own copy of the coordinates, in a group of its own.
+        let named = header.arrays.iter().filter(|spec| wanted.0.iter().any(|word| may_name(word, &spec.path)));
+        let groups: BTreeSet<String> =
+            named.flat_map(|spec| lineage(split_path(&spec.path).0)).map(String::from).collect();
         for (spec, style) in header.arrays.into_iter().zip(styles) {
             // In a store for each step, even data has only two dimensions.
             let rank = if spec.shape.len() == 2 && !spec.path.contains("bnds") && !spec.path.contains("bounds") {
@@ -97,7 +101,7 @@ impl StoreListing {
             } else {
                 spec.shape.len()
             };
-            if wanted.includes(&spec.path, rank) {
+            if wanted.includes(&spec.path, rank) && (groups.is_empty() || groups.contains(split_path(&spec.path).0)) {
                 let refs = self.refs(&spec, style)?;
                 scan.add(&spec.path.clone(), Ok((spec, Some(refs).filter(|refs| !refs.is_empty()))));
             }
