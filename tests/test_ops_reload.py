@@ -88,7 +88,9 @@ def test_a_broken_dataset_leaves_the_others_up_and_can_be_mended(folder, tmp_pat
         wait_for_days(server, 1, "broken")
 
 
-@pytest.mark.parametrize("view", ["zarr", "zarr2", "rechunk/time=-1/zarr", "rechunk/time=5/zarr", "rechunk/timeseries/zarr"])
+@pytest.mark.parametrize(
+    "view", ["zarr", "zarr2", "rechunk/time=-1/zarr", "rechunk/time=5/zarr", "rechunk/timeseries/zarr"]
+)
 def test_watch_appends_without_shifting_an_open_session(folder, view):
     with serve(f"d={folder}", "--watch=50ms") as server:
         before = stored(folder)

@@ -3,9 +3,6 @@
 import collections
 import contextlib
 import itertools
-import shutil
-import socket
-import subprocess
 from dataclasses import dataclass
 
 import distributed
@@ -15,10 +12,10 @@ import xarray as xr
 import yaml
 
 from support.days import series_values, stored, write_day
-from support.server import ROOT, Server, fetch, run, serve, wait_for
+from support.remote_nginx import NGINX, free_ports, listening
+from support.server import ROOT, Server, fetch, run, serve
 
 SHAPE = (80, 160)
-NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
 
 
 @dataclass
@@ -44,29 +41,16 @@ def archive(tmp_path_factory):
     return folder
 
 
-@contextlib.contextmanager
 def proxy(folder, addresses):
     """Runs the shipped configuration, with nothing changed but its addresses."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    (port,) = free_ports(1)
     site = (ROOT / "docker/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
     for number, address in enumerate(addresses):
         site = site.replace(f"zarrgate-{number}:8080", address)
     paths = "".join(f"{kind}_temp_path {folder};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     main = f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {paths}\n{site} }}"
     (folder / "nginx.conf").write_text(main)
-
-    def listening():
-        assert process.poll() is None, (folder / "log").read_text()
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([NGINX, "-c", folder / "nginx.conf", "-e", folder / "log"]) as process:
-        try:
-            wait_for(listening, "nginx")
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.kill()
+    return listening([NGINX, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"], port, folder)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 import netCDF4
@@ -55,3 +56,10 @@ def series_values(url: str) -> list[float]:
 
 def served_point(server: Server, id: str = "d") -> list[float]:
     return series_values(f"{server.dataset(id)}/{POINT}")
+
+
+def metric(server: Server, name: str) -> float:
+    """The sum over all labels."""
+    found = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", fetch(f"{server.url}/metrics").text, re.MULTILINE)
+    assert found, f"there is no metric {name}"
+    return sum(map(float, found))
