@@ -39,8 +39,9 @@ build_image() {
         -v "$(rustc --print sysroot):/opt/rust:ro" -v "$registry:/root/.cargo/registry:O" -v "$PWD/target:/src/target:O" .
 }
 
-# crun and podman's default limits fail on some hosts. With no network, port 8080 is the container's own.
-pod() { podman --runtime runc "$@"; }
+# crun and podman's default limits fail on some hosts, and without systemd it logs errors about health timers.
+# With no network, port 8080 is the container's own.
+pod() { podman --runtime runc --log-level fatal "$@"; }
 start() {
     pod rm --force --ignore --time 0 "$name" >/dev/null
     pod run --detach --name "$name" --pull=never --network=none --read-only --read-only-tmpfs=false \
