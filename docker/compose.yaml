@@ -19,7 +19,7 @@ x-replica: &replica
     ZARRGATE_LOG_FORMAT: json
     ZARRGATE_PUBLIC_URL: ${PUBLIC_URL:-http://127.0.0.1:8080}
   mem_limit: 4g
-  stop_grace_period: 1m
+  stop_grace_period: 30s
 
 services:
   zarrgate-0:

@@ -14,6 +14,7 @@ from support.server import fetch, run, serve, wait_for
 
 TOKEN = "s3cret-one"
 ORIGIN = "https://maps.example.org"
+ACCESS_LOG = {"ZARRGATE_LOG": "zarrgate=info,zarrgate::access=debug"}
 DATA_PATHS = ["", "/d", f"/d/{POINT}", "/d/zarr/zarr.json", "/d/zarr2/v/0.0.0", "/d/edr", "/d/subset?var=v", "/none"]
 
 
@@ -24,7 +25,7 @@ def bearer(token=TOKEN):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("days")
-    for day in range(30):
+    for day in range(60):
         write_day(folder, day)
     return folder
 
@@ -39,7 +40,9 @@ def plain(folder):
 def guarded(folder):
     tokens = ["--token", TOKEN, "--token", "s3cret-two"]
     names = ["--allowed-host", "inner.example", "--public-url", "https://outer.example/climate/"]
-    with serve(f"d={folder}", *tokens, *names, "--cors-origin", ORIGIN, "--log-format", "json") as server:
+    with serve(
+        f"d={folder}", *tokens, *names, "--cors-origin", ORIGIN, "--log-format", "json", env=ACCESS_LOG
+    ) as server:
         yield server
 
 
@@ -96,7 +99,7 @@ def test_only_listed_origins_may_read_from_a_page(plain, guarded):
 def test_a_preflight_needs_no_token(guarded):
     asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
     reply = fetch(f"{guarded.dataset()}/series", {"Origin": ORIGIN, **asked}, method="OPTIONS")
-    assert reply.status in (200, 204)
+    assert reply.status == 200
     assert "authorization" in reply.headers["Access-Control-Allow-Headers"].lower()
 
 
@@ -115,7 +118,7 @@ def test_loopback_names_pass_the_host_check(plain, host):
 @pytest.mark.parametrize("host", ["other.example", "localhost.other.example", "127.0.0.1.other.example:80"])
 def test_other_names_are_refused_on_loopback(plain, host):
     reply = fetch(plain.dataset(), {"Host": host})
-    assert reply.status in (403, 421)
+    assert reply.status == 403
     assert "--allowed-host" in reply.json()["error"]
 
 
@@ -147,7 +150,7 @@ def test_json_logs_are_one_object_a_line_with_no_token(guarded):
 
 
 def test_a_request_cannot_forge_a_line_of_the_text_log(folder):
-    with serve(f"d={folder}", env={"RUST_LOG": "zarrgate=debug"}) as server:
+    with serve(f"d={folder}", env=ACCESS_LOG) as server:
         fetch(f"{server.dataset()}/series?var=x%0Aforged%1B%5B2J&lat=1&lon=1")
         wait_for(lambda: "/datasets/d/series" in server.log(), "the request's line")
         assert "\nforged" not in server.log()

@@ -83,7 +83,7 @@ def test_the_examples_load(config, example):
     path = (
         config(example.read_text().replace("/srv/archive", str(SAMPLE))) if "/srv" in example.read_text() else example
     )
-    with serve("--config", path, cwd=ROOT) as server:
+    with serve("--config", path) as server:
         listed = fetch(f"{server.url}/datasets").json()["datasets"]
     expected = re.findall(r"\[datasets\.(\w+)]", example.read_text())
     assert {dataset["id"]: dataset["status"] for dataset in listed} == dict.fromkeys(expected, "ready")

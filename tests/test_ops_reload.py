@@ -1,6 +1,7 @@
 """SIGHUP and --watch: what they take up, and what they leave as it was."""
 
 import signal
+import socket
 
 import numpy as np
 import pytest
@@ -62,6 +63,18 @@ def test_sighup_rereads_the_datasets_in_the_file(folder, tmp_path):
         server.process.send_signal(signal.SIGHUP)
         wait_for_days(server, 2, "new")
         assert [dataset["id"] for dataset in fetch(f"{server.url}/datasets").json()["datasets"]] == ["new"]
+
+
+def test_the_server_stays_ready_while_a_new_dataset_loads(folder, tmp_path):
+    config = tmp_path / "zarrgate.toml"
+    config.write_text(f"[datasets.d]\nsources = ['{folder}']")
+    with socket.create_server(("127.0.0.1", 0)) as silent, serve("--config", config) as server:
+        slow = f"http://127.0.0.1:{silent.getsockname()[1]}/slow.nc"
+        config.write_text(f"{config.read_text()}\n[datasets.slow]\nsources = ['{slow}']")
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: fetch(server.dataset("slow")).status == 503, "the new dataset to be listed")
+        assert served_point(server) == stored_point(folder)
+        assert fetch(f"{server.url}/readyz").status == 200
 
 
 def test_a_failed_reload_keeps_the_old_dataset(folder):

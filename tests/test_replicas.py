@@ -95,6 +95,16 @@ def test_a_place_in_a_rechunked_view_has_one_replica(cluster):
     assert set(owners) == set(cluster.replicas)
 
 
+def test_the_timeseries_view_is_shared_out_in_squares_of_chunks(cluster):
+    def owner(row, column):
+        # The key is all that matters here, and most of these chunks lie outside the grid.
+        return fetch(f"{cluster.dataset}/rechunk/timeseries/zarr/v/c/0/{row}/{column}").headers["Zarrgate-Replica"]
+
+    corners = list(itertools.product(range(0, 800, 100), repeat=2))
+    assert all(owner(row, column) == owner(row + 99, column + 7) for row, column in corners)
+    assert {owner(*corner) for corner in corners} == set(cluster.replicas)
+
+
 def test_only_a_lost_replicas_regions_move(cluster, archive):
     points, expected = list(itertools.product(range(5, 80, 10), range(5, 160, 20))), stored(archive)
     before = {point: cluster.replica_for(series(*point)) for point in points}

@@ -16,7 +16,6 @@ spec:
       automountServiceAccountToken: false
       # Service links would add ZARRGATE_* variables that are not settings.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
