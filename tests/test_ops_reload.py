@@ -102,7 +102,7 @@ def test_a_broken_dataset_leaves_the_others_up_and_can_be_mended(folder, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "view", ["zarr", "zarr2", "rechunk/time=-1/zarr", "rechunk/time=5/zarr", "rechunk/timeseries/zarr"]
+    "view", ["zarr", "zarr2", "rechunk/time=5/zarr"]
 )
 def test_watch_appends_without_shifting_an_open_session(folder, view):
     with serve(f"d={folder}", "--watch=50ms") as server:
@@ -112,6 +112,18 @@ def test_watch_appends_without_shifting_an_open_session(folder, view):
         wait_for_days(server, 3)
         np.testing.assert_array_equal(xr.open_zarr(f"{server.dataset()}/{view}", chunks=None)["v"], stored(folder))
         np.testing.assert_array_equal(session["v"], before)
+
+
+@pytest.mark.parametrize("shape", ["time=-1", "timeseries"])
+def test_a_session_whose_chunks_span_all_time_fails_loudly_after_an_append(folder, shape):
+    with serve(f"d={folder}", "--watch=50ms") as server:
+        view = f"{server.dataset()}/rechunk/{shape}/zarr"
+        session = xr.open_zarr(view, chunks=None)
+        write_day(folder, 3)
+        wait_for_days(server, 3)
+        with pytest.raises(ValueError, match="chunk|reshape"):
+            session["v"].load()
+        np.testing.assert_array_equal(xr.open_zarr(view, chunks=None)["v"], stored(folder))
 
 
 @pytest.mark.parametrize(
