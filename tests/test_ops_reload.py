@@ -101,9 +101,7 @@ def test_a_broken_dataset_leaves_the_others_up_and_can_be_mended(folder, tmp_pat
         wait_for_days(server, 1, "broken")
 
 
-@pytest.mark.parametrize(
-    "view", ["zarr", "zarr2", "rechunk/time=5/zarr"]
-)
+@pytest.mark.parametrize("view", ["zarr", "zarr2", "rechunk/time=5/zarr"])
 def test_watch_appends_without_shifting_an_open_session(folder, view):
     with serve(f"d={folder}", "--watch=50ms") as server:
         before = stored(folder)
@@ -121,7 +119,7 @@ def test_a_session_whose_chunks_span_all_time_fails_loudly_after_an_append(folde
         session = xr.open_zarr(view, chunks=None)
         write_day(folder, 3)
         wait_for_days(server, 3)
-        with pytest.raises(ValueError, match="chunk|reshape"):
+        with pytest.raises(ValueError, match=r"chunk|reshape"):
             session["v"].load()
         np.testing.assert_array_equal(xr.open_zarr(view, chunks=None)["v"], stored(folder))
 

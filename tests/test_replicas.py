@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import shutil
 from dataclasses import dataclass
 
 import distributed
@@ -135,6 +136,13 @@ def test_a_dask_cluster_reads_right_values_while_a_replica_is_killed(cluster, ar
 
 def test_the_proxy_hides_metrics(cluster):
     assert fetch(cluster.dataset.replace("/datasets/d", "/metrics")).status == 403
+
+
+def test_warmed_tiles_can_be_copied_to_another_replica(archive, tmp_path):
+    run("warm", archive, "--cache-dir", tmp_path / "first")
+    shutil.copytree(tmp_path / "first/warm", tmp_path / "second/warm")
+    with serve(f"d={archive}", "--cache-dir", tmp_path / "second", "--max-decode", "1B") as server:
+        assert series_values(f"{server.dataset()}/{series(33, 77)}") == stored(archive)[:, 33, 77].tolist()
 
 
 def test_the_pods_of_the_export_job_write_one_whole_store(archive, tmp_path):
