@@ -56,6 +56,7 @@ def test_a_failed_fetch_is_a_5xx_and_is_not_cached(web: Proxy, rain: xr.Dataset,
     [
         pytest.param(Fault(times=2, status=500), id="500"),
         pytest.param(Fault(times=2, status=503), id="503"),
+        pytest.param(Fault(times=2, status=408), id="408"),
         pytest.param(Fault(times=2, status=429), id="429"),
         pytest.param(Fault(times=2, halfway="close"), id="broken connection"),
         pytest.param(Fault(times=1, halfway="stall"), id="stall"),

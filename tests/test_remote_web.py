@@ -2,11 +2,15 @@
 
 import base64
 import json
+import shutil
+import ssl
+import subprocess
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import xarray as xr
+from kerchunk.hdf import SingleHdf5ToZarr
 
 from support.remote_cases import POINT_FLAGS, assert_series, assert_serves, field, series, web, write, write_days
 from support.remote_proxy import Fault, Proxy, proxy
@@ -36,6 +40,53 @@ def test_a_list_of_urls_is_one_dataset(web: Proxy, rain: xr.Dataset) -> None:
         assert_series(series(server).text, rain.rain)
         for view in ("zarr", "zarr2", "rechunk/timeseries/zarr"):
             assert_serves(server, rain, view)
+
+
+def test_a_text_file_lists_urls(tmp_path: Path, web: Proxy, rain: xr.Dataset) -> None:
+    (tmp_path / "urls.txt").write_text("".join(f"{web.url}/rain/rain_2020010{day}.nc\r\n" for day in (1, 2, 3)))
+    assert_series(run("series", tmp_path / "urls.txt", *POINT_FLAGS).stdout, rain.rain)
+
+
+@pytest.mark.skipif(shutil.which("openssl") is None, reason="needs openssl")
+def test_https_needs_a_trusted_certificate(tmp_path: Path, web: Proxy, rain: xr.Dataset) -> None:
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    leaf = ("-addext", "basicConstraints=critical,CA:FALSE")
+    subprocess.run([*request.split(), *leaf, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with proxy(web.url, tls=tls) as secure:
+        args = ("series", pattern(secure.url), *DAYS, *POINT_FLAGS)
+        refused = run(*args, check=False)
+        assert refused.returncode != 0
+        assert secure.requests == []
+        assert_series(run(*args, env={"SSL_CERT_FILE": str(certificate)}).stdout, rain.rain)
+    assert "certificate" in refused.stderr
+
+
+@pytest.mark.parametrize(("scheme", "endpoint"), [("gs", "GOOGLE_BASE_URL"), ("az", "AZURE_STORAGE_ENDPOINT")])
+def test_other_clouds_are_read_anonymously(web: Proxy, rain: xr.Dataset, scheme: str, endpoint: str) -> None:
+    """Their reads are plain ranged GETs of `/bucket/key`, which nginx can stand in for."""
+    env = {endpoint: web.url, "AZURE_STORAGE_ACCOUNT_NAME": "account"}
+    assert_series(run("series", pattern(f"{scheme}:/"), *DAYS, *POINT_FLAGS, env=env).stdout, rain.rain)
+    assert not any("authorization" in request.headers for request in web.requests)
+
+
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_kerchunk_index_is_compared_with_a_remote_file_at_first_use(tmp_path: Path, web: Proxy, stale: bool) -> None:
+    path = tmp_path / "www/one.nc"
+    expected = write(field(pd.date_range("2020-01-01", periods=4)), path)
+    with path.open("rb") as file:
+        (tmp_path / "refs.json").write_text(json.dumps(SingleHdf5ToZarr(file, f"{web.url}/one.nc").translate()))
+    if stale:
+        write(expected.assign(rain=expected.rain.assign_attrs(scale_factor=2.0)), path)
+    with serve(f"d={tmp_path}/refs.json", "--allow", web.url) as server:
+        reply = series(server)
+    if stale:
+        assert reply.status >= 500
+        assert "zarrgate index" in reply.json()["error"]
+    else:
+        assert_series(reply.text, expected.rain)
 
 
 def test_netcdf3_is_read_by_range(tmp_path: Path, web: Proxy) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -136,13 +137,13 @@ async def _read(reader: asyncio.StreamReader, has_body: bool) -> Message:
 
 
 @contextmanager
-def proxy(upstream: str, delay_seconds: float = 0) -> Iterator[Proxy]:
+def proxy(upstream: str, delay_seconds: float = 0, tls: ssl.SSLContext | None = None) -> Iterator[Proxy]:
     """Runs a proxy in front of the loopback server at the URL `upstream`."""
     state = Proxy(urlsplit(upstream).port or 80, delay_seconds)
     stop = asyncio.Event()
     with asyncio.Runner() as runner:
-        server = runner.run(asyncio.start_server(state.relay, "127.0.0.1", 0, backlog=4096))
-        state.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        server = runner.run(asyncio.start_server(state.relay, "127.0.0.1", 0, backlog=4096, ssl=tls))
+        state.url = f"http{'s' if tls else ''}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         loop = runner.get_loop()
         thread = threading.Thread(target=loop.run_until_complete, args=(stop.wait(),))
         thread.start()
