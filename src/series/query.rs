@@ -7,7 +7,7 @@ use crate::cf::{Step, TimeFilter};
 use crate::error::{Error, Result, listed};
 use crate::locate::Area;
 
-pub(super) const MAX_POINTS: usize = 100_000;
+pub(crate) const MAX_POINTS: usize = 100_000;
 
 /// Every parameter with a fixed name, and what it does.
 pub(crate) const PARAMETERS: [(&str, &str); 18] = [
@@ -93,7 +93,7 @@ pub(crate) enum Place {
 
 /// A position along some other dimension.
 #[derive(Debug, Clone)]
-pub(super) struct Pick {
+pub(crate) struct Pick {
     pub dim: String,
     pub value: String,
     pub by_index: bool,
@@ -116,7 +116,7 @@ pub(crate) struct Query {
 }
 
 /// One of some words, in any letter case.
-pub(super) fn choice<T: Copy>(name: &str, value: &str, options: &[(&str, T)]) -> Result<T> {
+pub(crate) fn choice<T: Copy>(name: &str, value: &str, options: &[(&str, T)]) -> Result<T> {
     let found = options.iter().find(|option| option.0.eq_ignore_ascii_case(value.trim()));
     found.map(|option| option.1).ok_or_else(|| {
         Error::request(format!(

@@ -253,7 +253,7 @@ pub(crate) fn further_dims(served: &Served, query: &Query, variable: &Variable, 
 }
 
 /// The values of a dimension's coordinate, as a user would type them.
-fn labels(served: &Served, variable: &Variable, dim: usize) -> Result<Option<Vec<String>>> {
+pub(crate) fn labels(served: &Served, variable: &Variable, dim: usize) -> Result<Option<Vec<String>>> {
     let named = served
         .dataset
         .in_scope(variable, &variable.dims[dim])
@@ -282,7 +282,7 @@ fn labels(served: &Served, variable: &Variable, dim: usize) -> Result<Option<Vec
 }
 
 /// A horizontal coordinate finds its nearest cell. Any other must match, so that `level=800` is never 850.
-fn picked(served: &Served, variable: &Variable, dim: usize, pick: &Pick, in_grid: bool) -> Result<u64> {
+pub(crate) fn picked(served: &Served, variable: &Variable, dim: usize, pick: &Pick, in_grid: bool) -> Result<u64> {
     let (name, len, value) = (&variable.dims[dim], variable.shape[dim], &pick.value);
     if pick.by_index {
         let index = value

@@ -89,14 +89,14 @@ impl Column {
 }
 
 /// A batch's cells by their type, so that a loop over rows does not look it up each time.
-pub(super) enum Typed<'a> {
+pub(crate) enum Typed<'a> {
     F32(&'a [f32]),
     F64(&'a [f64]),
     Integers { bits: &'a [u64], signed: bool, masks: &'a [u64] },
 }
 
 impl Batch {
-    pub(super) fn typed(&self) -> Typed<'_> {
+    pub(crate) fn typed(&self) -> Typed<'_> {
         match self.values.dtype() {
             DType::F32 => Typed::F32(self.values.cells()),
             DType::F64 => Typed::F64(self.values.cells()),
@@ -144,14 +144,14 @@ impl Table {
     }
 
     /// Each spot's rows in batches, counted from its first row.
-    pub(super) fn batches(&self, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
+    pub(crate) fn batches(&self, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> + use<> {
         let rows = self.rows.len();
         (0..self.spots.len())
             .flat_map(move |spot| (0..rows).step_by(len).map(move |start| (spot, start..rows.min(start + len))))
     }
 
     /// The steps of `times` for some rows.
-    pub(super) fn steps(&self, rows: &Range<usize>) -> Range<usize> {
+    pub(crate) fn steps(&self, rows: &Range<usize>) -> Range<usize> {
         self.rows.start + rows.start..self.rows.start + rows.end
     }
 

@@ -50,7 +50,7 @@ pub(super) fn csv(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
 }
 
 /// A JSON array of pieces whose items each end in a comma.
-fn array(opening: String, pieces: impl Iterator<Item = Bytes> + Send) -> impl Iterator<Item = Bytes> + Send {
+pub(crate) fn array(opening: String, pieces: impl Iterator<Item = Bytes> + Send) -> impl Iterator<Item = Bytes> + Send {
     let mut pieces = pieces.peekable();
     let items = std::iter::from_fn(move || {
         pieces.next().map(|piece| if pieces.peek().is_some() { piece } else { piece.slice(..piece.len() - 1) })

@@ -1,0 +1,69 @@
+//! Walks a block through time, a few neighbouring pixels at once.
+//!
+//! Blocks stay in the order of their files. Each pixel is one lane of a vector register, so nothing is transposed.
+
+use bytemuck::Pod;
+
+use crate::grid;
+
+/// Where the pixels and the wanted steps of a C-order block lie.
+#[derive(Clone, Copy)]
+pub(super) struct Strips<'a> {
+    pub pixels: usize,
+    /// The wanted steps, counted from the start of the variable.
+    pub steps: &'a [u64],
+    first_step: u64,
+    len: usize,
+    /// The cells from one step to the next.
+    stride: usize,
+}
+
+impl<'a> Strips<'a> {
+    /// `steps` is sorted, and may reach past the block.
+    pub fn new(block: &grid::Region, time: usize, steps: &'a [u64]) -> Self {
+        let held = block.range(time);
+        let [first, end] = [held.start, held.end].map(|edge| steps.partition_point(|&step| step < edge));
+        Self {
+            pixels: block.with(time, 0..1).cells() as usize,
+            steps: &steps[first..end],
+            first_step: held.start,
+            len: block.shape[time] as usize,
+            stride: grid::volume(&block.shape[time + 1..]) as usize,
+        }
+    }
+
+    /// Visits the `LANES` pixels from `first` at each wanted step. Lanes past the last pixel repeat it.
+    #[inline(always)]
+    pub fn walk<T: Pod, const LANES: usize>(&self, cells: &[T], first: usize, mut visit: impl FnMut(&[T; LANES])) {
+        let starts: [usize; LANES] = std::array::from_fn(|lane| {
+            let pixel = (first + lane).min(self.pixels - 1);
+            pixel / self.stride * self.stride * self.len + pixel % self.stride
+        });
+        let adjacent = first % self.stride + LANES <= self.stride;
+        for step in self.steps {
+            let cells = &cells[(step - self.first_step) as usize * self.stride..];
+            let gathered;
+            visit(if let Some(row) = cells[starts[0]..].first_chunk().filter(|_| adjacent) {
+                row
+            } else {
+                gathered = starts.map(|start| cells[start]);
+                &gathered
+            });
+        }
+    }
+}
+
+/// Runs `work` with the widest vectors that this processor has. Only code that is inlined into it gains.
+#[inline(always)]
+pub(super) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor was just seen to have AVX2.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
