@@ -8,23 +8,19 @@ import zarr
 from support.archives import DIMS, at, field, latitudes, netcdf, periods, put, ramp, write_period, write_regular
 from support.cases import CASES
 from support.client import open_array, read, series
-from support.oracle import assert_dataset, assert_served, assert_view, decoded, expected
+from support.oracle import assert_dataset, assert_series, assert_served, assert_view, decoded, expected
 from support.references import open_with_fsspec
 from support.server import fetch, run, serve
 
 
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
-    """One server for every case, as files and as an index of them."""
+    """One server for the files of every case."""
     root = tmp_path_factory.mktemp("cases")
-    sources = []
     for write in CASES:
-        name = write.__name__
-        (root / name).mkdir()
-        write(root / name)
-        run("index", root / name, "-o", root / f"{name}.parq", check=False)
-        sources += [f"{name}={root / name}", f"{name}-index={root / name}.parq"]
-    with serve(*sources, ready=False) as server:
+        (root / write.__name__).mkdir()
+        write(root / write.__name__)
+    with serve(*(f"{folder.name}={folder}" for folder in root.iterdir()), ready=False) as server:
         server.wait_until_settled()
         yield root, server
 
@@ -39,17 +35,19 @@ def test_files_are_served_as_xarray_reads_them(cases, name):
 
 
 @each_case
-def test_an_index_is_served_as_xarray_reads_its_files(cases, name):
-    root, server = cases
-    assert_view(server.dataset(f"{name}-index") + "/zarr", expected(root / name))
-
-
-@each_case
-def test_stock_fsspec_misreads_nothing_in_our_index(cases, name):
-    root, _ = cases
-    got, want = decoded(open_with_fsspec(root / f"{name}.parq", decode_cf=False)), expected(root / name)
+def test_an_index_is_right_in_stock_fsspec_and_through_warmed_tiles(cases, tmp_path, name):
+    folder, index = cases[0] / name, tmp_path / "d.parq"
+    run("index", folder, "-o", index)
+    got, want = decoded(open_with_fsspec(index, decode_cf=False)), expected(folder)
     assert got.variables
+    # fsspec does not see the irregular variables.
     assert_dataset(got, want.drop_vars(set(want.variables) - set(got.variables)))
+
+    arguments = [index, "--allow", folder, "--cache-dir", tmp_path / "cache"]
+    run("warm", *arguments, check="time" in want.dims or "day" in want.dims)
+    with serve(*arguments) as server:
+        assert_series(server.dataset(), want)
+        assert_view(server.dataset() + "/rechunk/timeseries/zarr", want)
 
 
 def test_files_that_agree_keep_their_stored_integers(cases):

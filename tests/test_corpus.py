@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 from support.oracle import assert_served, assert_view, expected, expressible
-from support.server import ROOT, fetch, serve
+from support.server import ROOT, fetch, run, serve
 
 CORPUS = Path(os.environ.get("ZARRGATE_CORPUS", ROOT.parent / "shared/corpus"))
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="needs the corpus: set ZARRGATE_CORPUS")
@@ -36,3 +36,10 @@ def test_a_real_index_loads_without_touching_its_remote_sources(path):
         about = fetch(server.dataset()).json()
         arrays = fetch(server.dataset() + "/zarr/zarr.json").json()["consolidated_metadata"]["metadata"]
     assert about["variables"] and set(about["variables"]) <= set(arrays)
+
+
+@entries("refs/titiler-byte-ranges/reference.json")
+def test_a_real_index_that_is_wrong_is_refused_with_its_cause(path):
+    result = run("verify", path, check=False)
+    assert result.returncode != 0
+    assert "outside the shape" in result.stdout + result.stderr

@@ -18,15 +18,8 @@ WANT = field(range(12), (6, 8))
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("http")
-    write_regular(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(f"d={folder}") as server:
+def server(regular_archive):
+    with serve(f"d={regular_archive}") as server:
         yield server
 
 
@@ -101,8 +94,8 @@ def test_replies_are_compressed_only_on_request(server):
 
 
 @pytest.mark.parametrize("path", [CHUNK, "zarr2/v/1.0.1"])
-def test_stored_bytes_pass_through_under_a_blosc_header(folder, server, path):
-    with h5py.File(folder / "01.nc") as file:
+def test_stored_bytes_pass_through_under_a_blosc_header(regular_archive, server, path):
+    with h5py.File(regular_archive / "01.nc") as file:
         _, stored = file["v"].id.read_direct_chunk((0, 0, 4))
     assert fetch(f"{server.dataset()}/{path}").body[24:] == stored
 
@@ -160,9 +153,9 @@ def test_a_pinned_version_is_immutable_until_it_is_replaced(tmp_path):
         np.testing.assert_array_equal(read(server.dataset()), WANT)
 
 
-def test_a_broken_dataset_is_503_beside_a_good_one(folder, tmp_path):
+def test_a_broken_dataset_is_503_beside_a_good_one(regular_archive, tmp_path):
     (tmp_path / "bad.json").write_text("{")
-    with serve(f"d={folder}", tmp_path / "bad.json", ready=False) as server:
+    with serve(f"d={regular_archive}", tmp_path / "bad.json", ready=False) as server:
         server.wait_until_settled()
         for path in ["zarr/zarr.json", "zarr/v/c/0/0/0", "zarr2/.zmetadata", "series?lat=1&lon=1"]:
             assert str(tmp_path) not in refusal(fetch(f"{server.dataset('bad')}/{path}"), 503)
@@ -170,8 +163,8 @@ def test_a_broken_dataset_is_503_beside_a_good_one(folder, tmp_path):
         np.testing.assert_array_equal(read(server.dataset()), WANT)
 
 
-def test_concurrent_first_reads_all_get_their_own_values(folder):
+def test_concurrent_first_reads_all_get_their_own_values(regular_archive):
     cells = [(y, x) for y in range(6) for x in range(8)]
-    with serve(f"d={folder}") as server, ThreadPoolExecutor(16) as pool:
+    with serve(f"d={regular_archive}") as server, ThreadPoolExecutor(16) as pool:
         got = list(pool.map(lambda cell: series(server.dataset(), **at(*cell)).values(), cells))
     np.testing.assert_array_equal(got, [WANT[:, y, x] for y, x in cells])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.archives import at, field, write_regular
+from support.archives import at, field
 from support.client import ask, refusal, series
 from support.server import run, serve
 
@@ -20,15 +20,8 @@ CSV, GEOJSON = {"Content-Type": "text/csv"}, {"Content-Type": "application/geo+j
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("points")
-    write_regular(folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def dataset(folder):
-    with serve(f"d={folder}") as server:
+def dataset(regular_archive):
+    with serve(f"d={regular_archive}") as server:
         yield server.dataset()
 
 
@@ -121,6 +114,6 @@ def test_lat_and_lon_must_pair_up(dataset):
     assert "lon" in refusal(ask(dataset, lat=[40, 41], lon=[10, 11, 12]))
 
 
-def test_the_command_reads_a_file_of_points(folder, dataset, tmp_path):
+def test_the_command_reads_a_file_of_points(regular_archive, dataset, tmp_path):
     (tmp_path / "points.csv").write_text("lat,lon\n" + ROWS)
-    assert run("series", folder, "--points", tmp_path / "points.csv").stdout == ask(dataset, **QUERY).text
+    assert run("series", regular_archive, "--points", tmp_path / "points.csv").stdout == ask(dataset, **QUERY).text

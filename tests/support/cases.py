@@ -70,6 +70,46 @@ def time_unit_per_file(out):
 
 
 @case
+def microseconds_since_an_epoch_per_file(out):
+    for path, steps in periods(out, [3, 3]):
+        with netcdf(
+            path,
+            1_000_000 * np.array([0, 1000, 86_399_000]),
+            units=f"microseconds since {1960 + 20 * steps.start}-01-01",
+        ) as nc:
+            put(nc, "v", field(steps))
+
+
+@case
+def a_file_with_no_steps(out):
+    for path, steps in periods(out, [2, 0, 3]):
+        with netcdf(path, steps, unlimited=True) as nc:
+            put(nc, "v", field(steps), zlib=True)
+
+
+@case
+def missing_values_marked_in_three_ways(out):
+    marks = [(np.nan, {}), (-999, {"fill_value": -999}), (1e20, {"attrs": {"missing_value": np.float32(1e20)}})]
+    for (path, steps), (mark, options) in zip(periods(out, [5, 5, 5]), marks, strict=True):
+        with netcdf(path, steps) as nc:
+            put(nc, "v", np.where(field(steps) % 5, field(steps), np.float32(mark)), **options)
+
+
+@case
+def unsigned_in_one_file(out):
+    for (path, steps), attrs in zip(periods(out, [2, 2]), [{"_Unsigned": "true"}, {}], strict=True):
+        with netcdf(path, steps, format=CLASSIC) as nc:
+            put(nc, "v", -field(steps, dtype="i1"), attrs=attrs)
+
+
+@case
+def more_steps_than_one_tile_holds(out):
+    for path, steps in periods(out, [5000, 9000, 3000]):
+        with netcdf(path, steps, (2, 3)) as nc:
+            put(nc, "v", field(steps, (2, 3), ">f4"), chunksizes=(2900, 1, 2), zlib=True, endian="big")
+
+
+@case
 def oversized_time_chunk(out):
     for path, steps in periods(out, [5, 5]):
         with netcdf(path, np.array(steps, "i8"), unlimited=True, chunksizes=(512,)) as nc:

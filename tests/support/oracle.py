@@ -44,6 +44,7 @@ def time_dim(dataset):
 
 def _joined(parts):
     dim = time_dim(parts[0])
+    parts = [part for part in parts if part.sizes[dim]]
     if holds_dates(parts[0][dim].values):
         by_period = {}
         for part in parts:
