@@ -46,7 +46,7 @@ class Site:
         """Leaves a tile of every column of chunks on disk."""
         with self.serve() as server:
             assert_right(server)
-            wait_for(lambda: len(self.entries()) >= len(CELLS), "the tiles")
+            drain(server)
 
 
 @pytest.fixture
@@ -55,6 +55,12 @@ def site(tmp_path):
     for number in range(4):
         site.write(number)
     return site
+
+
+def drain(server):
+    """Stops a server once it has written its tiles."""
+    server.process.terminate()
+    assert server.process.wait() == 0
 
 
 def assert_right(server, want=WANT[: 4 * STEPS], cells=CELLS, **period):
@@ -131,8 +137,7 @@ def test_the_size_limit_holds_and_only_our_files_are_deleted(site):
         path.write_text("mine")
     with site.serve("--cache-size", "200KiB") as server:
         assert_right(server)
-        server.process.terminate()
-        server.process.wait()
+        drain(server)
     assert 0 < sum(path.stat().st_size for path in site.entries()) <= 200 * 1024
     assert all(path.read_text() == "mine" for path in strangers)
 
@@ -235,7 +240,7 @@ def test_warm_survives_a_kill(site):
 
 def test_the_server_can_warm_in_the_background(site):
     with site.serve("--warm") as server:
-        wait_for(lambda: len(site.entries("warm")) >= len(CELLS), "the tiles")
+        wait_for(lambda: "d is warm" in server.log(), "the tiles")
         assert all(cache.startswith("tile-") for cache in assert_right(server))
 
 

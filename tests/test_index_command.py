@@ -164,6 +164,7 @@ def test_serve_keeps_its_index_for_the_next_start(tmp_path):
 
 
 def test_an_index_of_format_1_is_still_read():
+    """The fixture is an index of sample/ at /tmp/sample. Keep it as it is: it stands for indexes that users have."""
     with serve(f"d={FIXTURES}/format-1.parq", "--remap", f"/tmp/sample={SAMPLE}") as server:
         assert_served(server.dataset(), expected(SAMPLE))
 
