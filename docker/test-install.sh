@@ -12,12 +12,13 @@ install_from() { cargo install --locked --debug --root "$work/$1" "${@:2}"; }
 
 check_demo() {
     local url dataset rows
+    touch "$1/log"
     "$1/bin/zarrgate" serve --demo --bind 127.0.0.1:0 2>"$1/log" &
     until url=$(grep -m1 -oP 'listening on \Khttp://[0-9.]+:[0-9]+' "$1/log"); do
         kill -0 $! || { cat "$1/log"; return 1; }
         sleep 0.1
     done
-    get() { curl --silent --fail --noproxy '*' --retry 30 --retry-delay 1 "$url$1"; }
+    get() { curl --silent --show-error --fail --noproxy '*' --retry 30 --retry-delay 1 "$url$1"; }
     get /readyz >/dev/null
     get / | grep -i '<html' >/dev/null
     dataset=$(get /datasets | grep -oP '"id": ?"\K[^"]+')
