@@ -31,7 +31,8 @@ check_demo() {
 
 cargo package --locked --no-verify --manifest-path "$checkout/Cargo.toml" --target-dir "$work/packed"
 mkdir crate
-tar -xf packed/package/zarrgate-*.crate -C crate --strip-components 1
+# The crate's files have a fixed old date, which would let cargo reuse a stale build.
+tar --touch -xf packed/package/zarrgate-*.crate -C crate --strip-components 1
 install_from package --path crate
 rm -r crate
 check_demo package
