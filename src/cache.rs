@@ -23,14 +23,21 @@ pub(crate) use writer::Writer;
 use crate::digest::Digest;
 use crate::memory::{MemoryCache, Shares};
 
-/// A variable's id, the chunk's part and row, and the stamp of its source.
-pub(crate) type ChunkKey = (u64, u64, u64, Digest);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum ChunkKey {
+    /// A variable's id, the chunk's part and row, and the stamp of its source.
+    Decoded(u64, u64, u64, Digest),
+    /// A chunk as a view sends it: the view's id, the array, the chunk's position, and the drift of the sources.
+    Served(u64, usize, u64, u64),
+}
 
-/// A chunk as its decoder left it.
+/// A chunk as its decoder left it, or as a view sends it.
 #[derive(Clone)]
 pub(crate) struct DecodedChunk {
     pub bytes: Bytes,
     pub shuffled: bool,
+    /// For a served chunk, its file.
+    pub source: Option<Arc<crate::source::Source>>,
 }
 
 pub(crate) struct Caches {

@@ -21,7 +21,7 @@ use crate::source::{Archive, Location, Sources};
 /// Pages of references and Parquet footers, shared by every index, so that memory does not follow their size.
 #[derive(Clone)]
 pub(crate) struct PageCache {
-    /// By the table's key and the page's number.
+    /// By the table's id and the page's number. Pages hold the sources of one dataset, so no two tables share them.
     pages: MemoryCache<(u64, u64), Page>,
     footers: MemoryCache<u64, Arc<table::Footer>>,
 }
@@ -34,12 +34,6 @@ impl PageCache {
             footers: MemoryCache::new(max_bytes / 4, |footer| footer.memory_bytes()),
         }
     }
-}
-
-/// Names a table in the page cache. Pages hold sources, which belong to one dataset, so no two tables share a key.
-fn table_key() -> u64 {
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-    NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
 }
 
 /// What loading an index needs.

@@ -1,10 +1,17 @@
 //! The in-memory cache, bounded in bytes, and how one memory budget is shared out.
 
 use std::hash::Hash;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use moka::policy::EvictionPolicy;
 
 use crate::error::{Error, Result};
+
+/// A number that this process has not used before, to name an object in cache keys.
+pub(crate) fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 /// The parts of `--memory`, in bytes.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +31,7 @@ pub(crate) struct Shares {
 impl Shares {
     pub fn of(memory: u64) -> Self {
         let [chunks, tiles, unwritten, references, cutting, working, light] =
-            [30, 15, 8, 5, 5, 25, 7].map(|percent| memory / 100 * percent);
+            [30, 15, 8, 3, 7, 25, 7].map(|percent| memory / 100 * percent);
         Self { chunks, tiles, unwritten, references, cutting, working, light }
     }
 }
@@ -69,6 +76,11 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Mem
             self.0.run_pending_tasks();
         }
         Ok(entry.into_value())
+    }
+
+    /// Whether it is far enough from full to take more without evicting.
+    pub fn has_room(&self) -> bool {
+        self.0.weighted_size() < self.max_bytes() / 8 * 7
     }
 
     pub fn max_bytes(&self) -> u64 {

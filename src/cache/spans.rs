@@ -21,8 +21,10 @@ use crate::values::DType;
 
 /// Part of every key: raise it when the bytes of a tile change their meaning.
 const TILE_FORMAT: Digest = 1;
-const SPAN_STEPS: u64 = 8192;
-const TILE_BYTES: u64 = 2 << 20;
+/// Longer spans make a pixel's read quicker. Large chunks get shorter ones, which bounds the scratch file of `warm`.
+const SPAN_STEPS: std::ops::RangeInclusive<u64> = 2048..=16384;
+const COLUMN_BYTES: u64 = 16 << 30;
+const TILE_BYTES: u64 = 5 << 19;
 /// Once appends have left more short spans than this in the place of one, they are joined.
 const MOST_FRAGMENTS: usize = 16;
 
@@ -113,7 +115,9 @@ impl Spans {
         };
         let (mut spans, mut at) = (Vec::new(), 0);
         while at < units.len() {
-            let long_enough = units[at..].iter().position(|unit| unit.steps.end - units[at].steps.start >= SPAN_STEPS);
+            let long_enough = units[at..].iter().position(|unit| {
+                unit.steps.end - units[at].steps.start >= span_steps(units[at].form.0, &units[at].form.1)
+            });
             let natural = joinable(&units[at..long_enough.map_or(units.len(), |last| at + last + 1)]);
             let found: Vec<(usize, (bool, usize))> =
                 (0..natural).filter_map(|i| Some((i, found_at(at + i)?))).collect();
@@ -143,6 +147,11 @@ impl Spans {
     }
 }
 
+fn span_steps(dtype: DType, column: &[u64]) -> u64 {
+    (COLUMN_BYTES / grid::volume(column).saturating_mul(dtype.size() as u64))
+        .clamp(*SPAN_STEPS.start(), *SPAN_STEPS.end())
+}
+
 fn units(variable: &Variable, slabs: &[Slab]) -> Vec<Unit> {
     let label = digest::of(&(&variable.path, variable.slab_source.is_some()));
     let mut units = Vec::with_capacity(slabs.len());
@@ -154,7 +163,11 @@ fn units(variable: &Variable, slabs: &[Slab]) -> Vec<Unit> {
         let mut column: Dims =
             layout.chunks.iter().zip(&variable.shape).map(|(chunk, len)| *chunk.min(len).max(&1)).collect();
         column[variable.axis] = 1;
-        let len = if layout.is_raw() { SPAN_STEPS } else { SPAN_STEPS.next_multiple_of(layout.chunks[variable.axis]) };
+        let len = span_steps(layout.meaning.dtype, &column).next_multiple_of(if layout.is_raw() {
+            1
+        } else {
+            layout.chunks[variable.axis]
+        });
         // A Zarr store has no one file, and its digest covers its location instead.
         let start = if slab.sources.is_empty() { digest::join([label, slab.digest]) } else { label };
         let files = slab.sources.iter().fold(start, |files, source| digest::join([files, source.location.digest()]));

@@ -3,17 +3,17 @@
 //!
 //! A strip is a flag, then zstd of the byte planes of its cells. With the flag set, the cells are differences in time.
 
-use std::cell::RefCell;
 use std::ops::Range;
+
+use parking_lot::Mutex;
 
 use crate::grid::{self, Cells, Dims, Region, Walk};
 use crate::values::{Array, DType};
 
 const STRIP_BYTES: u64 = 16 << 10;
 
-thread_local! {
-    static PACKER: RefCell<Option<zstd::bulk::Compressor<'static>>> = RefCell::new(zstd::bulk::Compressor::new(1).ok());
-}
+/// Compressors are kept, because setting one up costs as much as packing a strip.
+static PACKERS: Mutex<Vec<zstd::bulk::Compressor<'static>>> = Mutex::new(Vec::new());
 
 /// Where a tile lies and how its cells are ordered.
 #[derive(Debug, Clone)]
@@ -74,6 +74,8 @@ impl TileShape {
             );
         }
         let mut planes = vec![0; self.cells_of(0).end as usize * size];
+        let idle = PACKERS.lock().pop();
+        let mut packer = idle.or_else(|| zstd::bulk::Compressor::new(1).ok())?;
         let mut strip = |number: u64, differences: bool| {
             let cells = self.cells_of(number);
             let cells = &by_pixel.bytes()[cells.start as usize * size..cells.end as usize * size];
@@ -81,15 +83,16 @@ impl TileShape {
             by_width!(size, to_planes(cells, differences, planes));
             let mut out = vec![u8::from(differences)];
             // Each plane has statistics of its own, so each gets its own frame.
-            PACKER.with_borrow_mut(|packer| {
-                let mut frames = planes.chunks(cells.len() / size).map(|plane| packer.as_mut()?.compress(plane).ok());
-                frames.try_for_each(|frame| frame.map(|frame| out.extend(frame)))
-            })?;
+            for plane in planes.chunks(cells.len() / size) {
+                out.extend(packer.compress(plane).ok()?);
+            }
             Some(out)
         };
         let sample = self.strips() / 2;
         let differences = strip(sample, true)?.len() < strip(sample, false)?.len();
-        (0..self.strips()).map(|number| strip(number, differences)).collect()
+        let strips = (0..self.strips()).map(|number| strip(number, differences)).collect();
+        PACKERS.lock().push(packer);
+        strips
     }
 
     /// The cells of a strip, or `None` if the bytes are not such a strip.

@@ -37,9 +37,8 @@ impl Engine {
             stall: options.stall_timeout,
         };
         let reader = Arc::new(Reader::new(memory_bytes, DiskCache::open(options.cache_folder(), options.cache_size)));
-        // Writing kerchunk's tables goes over one whole block again and again, so that much must fit.
-        let pages =
-            PageCache::new(Shares::of(memory_bytes).references.clamp(12 << 20, 256 << 20).min(memory_bytes / 4));
+
+        let pages = PageCache::new(Shares::of(memory_bytes).references.max((16 << 20).min(memory_bytes / 4)));
         Ok(Arc::new(Self { reader, stores: Stores::new(settings), memory_bytes, pages }))
     }
 

@@ -1,8 +1,8 @@
-//! Runs a pipeline backwards, in buffers that each thread reuses.
+//! Runs a pipeline backwards, in buffers that are reused.
 
-use std::cell::RefCell;
 use std::io::Read;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Codec, applied, blosc, checksum, delta, lzf, shuffle};
@@ -25,14 +25,14 @@ pub(crate) struct Decoder {
     zstd: zstd::bulk::Decompressor<'static>,
 }
 
-/// Lends this thread's decoder.
+/// Lends a decoder. They are shared between threads, because threads come and go with requests.
 pub(crate) fn with_decoder<T>(work: impl FnOnce(&mut Decoder) -> T) -> T {
-    thread_local!(static IDLE: RefCell<Vec<Decoder>> = RefCell::default());
-    // A stack, because a read can start a rescan, which decodes too.
-    let mut decoder = IDLE.with_borrow_mut(Vec::pop).unwrap_or_default();
+    static IDLE: Mutex<Vec<Decoder>> = Mutex::new(Vec::new());
+    let idle = IDLE.lock().pop();
+    let mut decoder = idle.unwrap_or_default();
     let result = work(&mut decoder);
     if decoder.current.len() + decoder.spare.len() <= KEPT_BYTES {
-        IDLE.with_borrow_mut(|idle| idle.push(decoder));
+        IDLE.lock().push(decoder);
     }
     result
 }

@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 
 use super::Dims;
 
+const SQUARE: usize = 8;
+
 /// Where a box's cells lie in a buffer, counted in cells. A stride of 0 repeats a cell.
 #[derive(Debug, Clone)]
 pub(crate) struct Walk {
@@ -93,7 +95,9 @@ pub(crate) unsafe fn copy(cells: Cells, from: &Walk, target: &Target, to: &Walk,
     // The innermost loop writes neighbouring cells; where none does, it writes one.
     let contiguous = loops.iter().position(|each| each.to == 1);
     let run = contiguous.map_or(Loop { count: 1, from: 1, to: 1 }, |at| loops.remove(at));
-    let rows = loops.pop().unwrap_or(Loop { count: 1, from: 0, to: 0 });
+    // Next comes a loop that reads neighbouring cells, if there is one, so that a transpose can work in squares.
+    let reading = loops.iter().position(|each| each.from == 1).or(loops.len().checked_sub(1));
+    let rows = reading.map(|at| loops.remove(at)).unwrap_or(Loop { count: 1, from: 0, to: 0 });
     let plane: unsafe fn(Cells, usize, &Target, usize, Loop, Loop) = match cells.size {
         1 => copy_plane::<1>,
         2 => copy_plane::<2>,
@@ -119,7 +123,18 @@ fn nest(loops: &[Loop], from: usize, to: usize, body: &mut impl FnMut(usize, usi
 unsafe fn copy_plane<const N: usize>(cells: Cells, from: usize, target: &Target, to: usize, rows: Loop, run: Loop) {
     let whole = cells.bytes.as_chunks::<N>().0;
     let planes: [&[u8]; N] = std::array::from_fn(|k| &cells.bytes[k * whole.len()..][..whole.len()]);
-    for row in 0..rows.count {
+    let mut squared = 0;
+    if !cells.shuffled && !cells.swapped && rows.from == 1 && run.count >= SQUARE {
+        squared = rows.count / SQUARE * SQUARE;
+        for row in (0..squared).step_by(SQUARE) {
+            // SAFETY: passed on from the caller of `copy`. The rows are distinct, so they do not overlap.
+            let out = std::array::from_fn(|i| {
+                unsafe { target.bytes((to + (row + i) * rows.to) * N, run.count * N) }.as_chunks_mut::<N>().0
+            });
+            transpose(&whole[from + row..], run.from, out);
+        }
+    }
+    for row in squared..rows.count {
         let from = from + row * rows.from;
         // SAFETY: passed on from the caller of `copy`.
         let out = unsafe { target.bytes((to + row * rows.to) * N, run.count * N) }.as_chunks_mut::<N>().0;
@@ -137,21 +152,32 @@ unsafe fn copy_plane<const N: usize>(cells: Cells, from: usize, target: &Target,
     }
 }
 
-/// Groups of a fixed size compile to vector instructions, short runs included.
+/// Fills rows from columns that are `step` apart, a square at a time, which reads each cache line once.
+fn transpose<const N: usize>(cells: &[[u8; N]], step: usize, mut out: [&mut [[u8; N]]; SQUARE]) {
+    let len = out[0].len();
+    // The last square overlaps the one before it, instead of being ragged.
+    for start in (0..len).step_by(SQUARE).map(|start| start.min(len - SQUARE)) {
+        let square: [&[[u8; N]]; SQUARE] = std::array::from_fn(|i| &cells[(start + i) * step..][..SQUARE]);
+        for (row, out) in out.iter_mut().enumerate() {
+            out[start..][..SQUARE].copy_from_slice(&square.map(|column| column[row]));
+        }
+    }
+}
+
+/// Each width has the form of loop that compiles to vector instructions.
 #[inline]
 fn interleave<const N: usize>(planes: [&[u8]; N], out: &mut [[u8; N]]) {
-    fn groups<const N: usize, const G: usize>(planes: [&[u8]; N], out: &mut [[u8; N]], done: usize) -> usize {
-        let (groups, _) = out[done..].as_chunks_mut::<G>();
-        let planes = planes.map(|plane| &plane[done..].as_chunks::<G>().0[..groups.len()]);
-        for (at, group) in groups.iter_mut().enumerate() {
-            let bytes: [[u8; G]; N] = std::array::from_fn(|k| planes[k][at]);
-            *group = std::array::from_fn(|i| std::array::from_fn(|k| bytes[k][i]));
+    let planes = planes.map(|plane| &plane[..out.len()]);
+    for (i, cell) in out.iter_mut().enumerate() {
+        match N {
+            4 => {
+                cell.copy_from_slice(&(0..N).fold(0, |word, k| word | u32::from(planes[k][i]) << (8 * k)).to_le_bytes())
+            }
+            8 => {
+                cell.copy_from_slice(&(0..N).fold(0, |word, k| word | u64::from(planes[k][i]) << (8 * k)).to_le_bytes())
+            }
+            _ => (0..N).for_each(|k| cell[k] = planes[k][i]),
         }
-        done + groups.len() * G
-    }
-    let done = groups::<N, 8>(planes, out, 0);
-    for (i, cell) in out.iter_mut().enumerate().skip(done) {
-        *cell = planes.map(|plane| plane[i]);
     }
 }
 

@@ -9,7 +9,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use futures::FutureExt;
 use http::header::{self, HeaderName, HeaderValue};
-use http::{Extensions, HeaderMap, Method, StatusCode, Version};
+use http::{Extensions, HeaderMap, Method, StatusCode, Uri, Version};
 use subtle::ConstantTimeEq;
 use tower_http::compression::predicate::SizeAbove;
 use tower_http::compression::{CompressionLayer, CompressionLevel, Predicate};
@@ -52,8 +52,7 @@ pub(super) fn guard(router: Router<Arc<App>>, app: &Arc<App>, open: Vec<&'static
 async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
     let (started, route) = (Instant::now(), request.extensions().get::<MatchedPath>().cloned());
     let (route, settings) = (route.as_ref().map_or("other", MatchedPath::as_str), &gate.app.settings);
-    let target = tracing::enabled!(target: "zarrgate::access", tracing::Level::DEBUG)
-        .then(|| (request.method().clone(), request.uri().clone()));
+    let target = logged(&request);
     let mut response = if !host_is_allowed(settings, request.headers()) {
         refusal(
             StatusCode::FORBIDDEN,
@@ -71,6 +70,28 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
         })
     };
 
+    finish(&gate.app, &mut response, route, started, target);
+    response
+}
+
+/// Answers without the router where that is quick and needs nothing of its layers.
+pub(super) fn shortcut<B>(app: &Arc<App>, request: &mut Request<B>) -> Option<Response> {
+    let (started, settings, headers) = (Instant::now(), &app.settings, request.headers());
+    let admitted = host_is_allowed(settings, headers) && (settings.tokens.is_empty() || has_token(settings, headers));
+    let target = logged(request);
+    let (mut response, route) =
+        (admitted && settings.cors_origins.is_empty()).then(|| super::zarr::shortcut(app, request))??;
+    finish(app, &mut response, route, started, target);
+    Some(response)
+}
+
+fn logged<B>(request: &Request<B>) -> Option<(Method, Uri)> {
+    tracing::enabled!(target: "zarrgate::access", tracing::Level::DEBUG)
+        .then(|| (request.method().clone(), request.uri().clone()))
+}
+
+/// Adds the headers that every reply has, and counts it.
+fn finish(app: &App, response: &mut Response, route: &str, started: Instant, target: Option<(Method, Uri)>) {
     let (micros, status) = (started.elapsed().as_micros() as u64, response.status().as_u16());
     let earlier = response
         .headers()
@@ -78,7 +99,7 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
         .and_then(|value| value.to_str().ok())
         .map(|value| format!(", {value}"))
         .unwrap_or_default();
-    reply::set(&mut response, TIMING_HEADER, format!("total;dur={}.{:03}{earlier}", micros / 1000, micros % 1000));
+    reply::set(response, TIMING_HEADER, format!("total;dur={}.{:03}{earlier}", micros / 1000, micros % 1000));
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     // Compressed bytes are not the ones that a strong tag promises.
@@ -88,13 +109,12 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
         .and_then(|tag| tag.to_str().ok())
     {
         let weak = format!("W/{tag}");
-        reply::set(&mut response, header::ETAG, weak);
+        reply::set(response, header::ETAG, weak);
     }
-    gate.app.metrics.count_request(route, status, micros);
+    app.metrics.count_request(route, status, micros);
     if let Some((method, uri)) = target {
         tracing::debug!(target: "zarrgate::access", %method, path = uri.path(), status, micros, "request");
     }
-    response
 }
 
 /// A web page can reach a loopback server through a name that it controls, so such a server checks the name.

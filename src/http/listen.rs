@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::future::Either;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
@@ -19,8 +21,12 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Serves until `stop` ends, then lets the requests under way finish.
 pub(crate) async fn listen(listener: TcpListener, app: Arc<App>, stop: impl Future<Output = ()>) {
-    let (service, connections) =
-        (TowerToHyperService::new(super::router(&app, super::routes())), GracefulShutdown::new());
+    let shared = Arc::new((app.clone(), TowerToHyperService::new(super::router(&app, super::routes()))));
+    let service = service_fn(move |mut request| match super::gate::shortcut(&shared.0, &mut request) {
+        Some(response) => Either::Left(std::future::ready(Ok(response))),
+        None => Either::Right(shared.1.call(request)),
+    });
+    let connections = GracefulShutdown::new();
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let mut stop = std::pin::pin!(stop);

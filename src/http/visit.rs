@@ -32,7 +32,7 @@ pub(super) struct Visit {
     pub variant: u64,
     /// The slowest place that the answer came from, and the bytes decoded for it.
     pub cost: (Option<Tier>, u64),
-    params: RawPathParams,
+    params: Option<RawPathParams>,
     pinned: Option<u64>,
 }
 
@@ -44,24 +44,26 @@ impl FromRequestParts<Arc<App>> for Visit {
             .await
             .map_err(|_| Error::request("the path is not valid UTF-8"))?;
         let name = params.iter().find(|param| param.0 == "id").map_or("", |param| param.1);
-        let (id, version) = name.split_once('@').map_or((name, None), |(id, version)| (id, Some(version)));
-        let (served, pinned) =
-            (app.catalog.get(id)?, version.map(|version| u64::from_str_radix(version, 16).unwrap_or(0)));
-        let (method, uri, headers) = (parts.method.clone(), parts.uri.clone(), std::mem::take(&mut parts.headers));
-        let visit = Self {
-            app: app.clone(),
-            served,
-            method,
-            uri,
-            headers,
-            remedy: None,
-            variant: 0,
-            cost: (None, 0),
-            params,
-            pinned,
-        };
-        visit.check_pin().map(|()| visit)
+        let visit = Self::new(
+            app,
+            Self::find(app, name)?,
+            parts.method.clone(),
+            parts.uri.clone(),
+            std::mem::take(&mut parts.headers),
+        );
+        Ok(Self { params: Some(params), ..visit })
     }
+}
+
+fn check_pin(served: &Served, pinned: Option<u64>) -> Result<()> {
+    if pinned.is_none_or(|pinned| pinned == served.version_number()) {
+        return Ok(());
+    }
+    let (id, now) = (&served.id, served.version());
+    Err(Error::new(
+        Kind::Gone,
+        format!("that version of {id} has been replaced; open {id}@{now}, or {id} for the newest"),
+    ))
 }
 
 struct CancelOnDrop(Arc<Ticket>);
@@ -73,9 +75,38 @@ impl Drop for CancelOnDrop {
 }
 
 impl Visit {
+    /// The dataset that `id` or `id@version` names, and the version if there is one.
+    pub fn find(app: &App, name: &str) -> Result<(Arc<Served>, Option<u64>)> {
+        let (id, version) = name.split_once('@').map_or((name, None), |(id, version)| (id, Some(version)));
+        let (served, pinned) =
+            (app.catalog.get(id)?, version.map(|version| u64::from_str_radix(version, 16).unwrap_or(0)));
+        check_pin(&served, pinned).map(|()| (served, pinned))
+    }
+
+    pub fn new(
+        app: &Arc<App>,
+        (served, pinned): (Arc<Served>, Option<u64>),
+        method: Method,
+        uri: Uri,
+        headers: HeaderMap,
+    ) -> Self {
+        Self {
+            app: app.clone(),
+            served,
+            method,
+            uri,
+            headers,
+            remedy: None,
+            variant: 0,
+            cost: (None, 0),
+            params: None,
+            pinned,
+        }
+    }
+
     /// A parameter of the path; empty if the route has none of that name.
     pub fn param(&self, name: &str) -> &str {
-        self.params.iter().find(|param| param.0 == name).map_or("", |param| param.1)
+        self.params.iter().flatten().find(|param| param.0 == name).map_or("", |param| param.1)
     }
 
     pub fn query(&self) -> form_urlencoded::Parse<'_> {
@@ -85,17 +116,6 @@ impl Visit {
     /// The server's address as this client knows it.
     pub fn root_url(&self) -> String {
         self.app.root_url(&self.headers)
-    }
-
-    fn check_pin(&self) -> Result<()> {
-        if self.pinned.is_none_or(|pinned| pinned == self.served.version_number()) {
-            return Ok(());
-        }
-        let (id, now) = (&self.served.id, self.served.version());
-        Err(Error::new(
-            Kind::Gone,
-            format!("that version of {id} has been replaced; open {id}@{now}, or {id} for the newest"),
-        ))
     }
 
     /// Runs blocking work on a thread of its own. It is told to stop when the client leaves.
@@ -124,7 +144,7 @@ impl Visit {
             outcome.await.map_err(|_| Error::data("the request failed inside the server; please report this"))??;
         self.cost = (self.cost.0.max(guard.0.tier()), self.cost.1 + guard.0.decoded_bytes());
         // The work may have found a source changed.
-        self.check_pin().map(|()| outcome)
+        check_pin(&self.served, self.pinned).map(|()| outcome)
     }
 
     /// As [`Self::run`], but it gives 503 after [`CHUNK_TIMEOUT`].

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use axum::handler::Handler;
 use axum::response::Response;
-use http::{Method, StatusCode};
+use http::{Method, Request, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::reply::{self, BINARY, JSON};
 use super::visit::Visit;
 use super::{App, Route};
-use crate::cache::Tier;
+
 use crate::error::{Error, Kind, Result};
 use crate::grid::Dims;
 use crate::model::lineage;
@@ -88,8 +89,8 @@ async fn store(mut visit: Visit, version: Version) -> Result<Response> {
         Lookup::Answered(reply) => return Ok(reply),
         Lookup::Chunk(array, chunk) => (array, chunk),
     };
-    if let Some(bytes) = view.chunk_now(array, &chunk) {
-        visit.cost = (Some(Tier::Source), 0);
+    if let Some((bytes, tier)) = view.chunk_now(&visit.served.reader, &visit.served.dataset, array, &chunk) {
+        visit.cost = (Some(tier), 0);
         return Ok(visit.bytes(BINARY, bytes));
     }
     let name = shlex::try_quote(&view.hierarchy.arrays[array].path).unwrap_or_default();
@@ -98,6 +99,25 @@ async fn store(mut visit: Visit, version: Version) -> Result<Response> {
         .run_chunk(move |served, ticket| view.chunk(&served.reader, &served.dataset, array, &chunk, ticket))
         .await?;
     Ok(visit.bytes(BINARY, bytes))
+}
+
+/// The reply to a plain request for a chunk that is at hand, with its route. Routing costs as much as the rest of such a reply.
+pub(super) fn shortcut<B>(app: &Arc<App>, request: &mut Request<B>) -> Option<(Response, &'static str)> {
+    let (name, rest) =
+        request.uri().path().strip_prefix("/datasets/").filter(|_| request.method() == Method::GET)?.split_once('/')?;
+    let (version, route, key) = match rest.split_once('/')? {
+        ("zarr", key) => (Version::V3, "/datasets/{id}/zarr/{*key}", key),
+        ("zarr2", key) => (Version::V2, "/datasets/{id}/zarr2/{*key}", key),
+        _ => return None,
+    };
+    let (served, pinned) = Visit::find(app, name).ok().filter(|_| !key.contains('%'))?;
+    let view = served.view(None).ok()?;
+    let Node::Chunk(array, chunk) = view.hierarchy.get(version, key)? else { return None };
+    let (bytes, tier) = view.chunk_now(&served.reader, &served.dataset, array, &chunk)?;
+    let mut visit =
+        Visit::new(app, (served, pinned), Method::GET, request.uri().clone(), std::mem::take(request.headers_mut()));
+    visit.cost = (Some(tier), 0);
+    Some((visit.not_modified().unwrap_or_else(|| visit.bytes(BINARY, bytes)), route))
 }
 
 /// Each name's path. They are percent-encoded, so that no name can be markup.

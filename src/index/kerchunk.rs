@@ -59,7 +59,7 @@ pub(super) fn load(index: &Location, header: &Value, mut digest: Digest, opening
     }
     Ok(header.into_dataset(opening.sources.clone(), digest::join([digest, opening.resolver.digest()]), |at, array| {
         let (files, rows) = (std::mem::take(&mut files[at]), grid::volume(&array.chunk_counts()));
-        let table = RefFiles { key: super::table_key(), files, record_size, rows, opening: opening.clone() };
+        let table = RefFiles { key: crate::memory::unique_id(), files, record_size, rows, opening: opening.clone() };
         Stored::whole(array.layout.clone(), &array.shape, Some(Arc::new(table)))
     }))
 }

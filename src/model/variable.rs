@@ -1,7 +1,7 @@
 //! Variables, their parts, and how each part is stored.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -200,8 +200,7 @@ impl Variable {
         axis: usize,
         parts: Vec<Part>,
     ) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let id = crate::memory::unique_id();
         let uniform =
             parts.iter().all(|part| part.stored.as_ref().is_some_and(|stored| stored.layout.meaning == meaning));
         let part_bytes = |part: &Part| {

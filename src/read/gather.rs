@@ -185,7 +185,7 @@ impl<'a> Gather<'a> {
         let Task { part, stored, chunk, .. } = &piece.task;
         let (source, _) =
             piece.in_file().filter(|_| piece.window.is_none() && stored.layout.meaning.dtype != DType::Text)?;
-        Some((self.caches?, (self.variable.id, part.steps.start, stored.row(chunk), source.stamp())))
+        Some((self.caches?, ChunkKey::Decoded(self.variable.id, part.steps.start, stored.row(chunk), source.stamp())))
     }
 
     fn cells_of<'c>(piece: &Piece, chunk: &'c DecodedChunk) -> Cells<'c> {
@@ -210,7 +210,7 @@ impl<'a> Gather<'a> {
             self.ticket.record(Tier::ChunkInMemory, 0);
             let chunk = caches.chunks.get_or_load(key, || {
                 let cells = self.decode(piece, fetched, decoder)?;
-                Ok(DecodedChunk { bytes: Bytes::copy_from_slice(cells.bytes), shuffled: cells.shuffled })
+                Ok(DecodedChunk { bytes: Bytes::copy_from_slice(cells.bytes), shuffled: cells.shuffled, source: None })
             })?;
             if self.key(piece).is_some_and(|now| now.1 != key) {
                 // The read found the file changed, so these cells do not belong under the old stamp.

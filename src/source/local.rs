@@ -142,11 +142,18 @@ impl Source {
         Ok(None)
     }
 
+    /// Whether the file is open, and still as it was when opened.
+    pub fn is_unchanged_now(&self) -> bool {
+        let open = self.state.lock().open.clone();
+        open.is_some_and(|open| open.is_unchanged())
+    }
+
     /// Appends the bytes to `out` if that needs no waiting: the file is open and vetted, and they are in the page cache.
     #[cfg(target_os = "linux")]
     pub fn read_now(&self, variable: &str, offset: u64, len: usize, out: &mut Vec<u8>) -> Option<()> {
         let open = self.state.lock().open.clone().filter(|open| len as u64 <= open.identity.size)?;
         let start = out.len();
+        out.reserve_exact(len);
         out.resize(start + len, 0);
         let buffers = &mut [io::IoSliceMut::new(&mut out[start..])];
         let read = rustix::io::preadv2(&open.file, buffers, offset, rustix::io::ReadWriteFlags::NOWAIT).ok()?;

@@ -114,6 +114,9 @@ impl HttpService for Transport {
         for _ in 0..=MOST_REDIRECTS {
             let reply = self.send(request.clone()).await.inspect_err(|error| {
                 *errand.ending.lock() = Err(match error.kind() {
+                    _ if format!("{error:?}").contains("InvalidCertificate") => {
+                        "its certificate is not trusted; name its authority in SSL_CERT_FILE"
+                    }
                     HttpErrorKind::Connect => "the server cannot be reached",
                     HttpErrorKind::Timeout => "the server stalled",
                     _ => "the connection broke",

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 
 use super::{ArrayNode, ChunkShape, Compression, Encoding, Hierarchy, default_chunks};
+use crate::cache::{ChunkKey, DecodedChunk, Tier};
 use crate::codec::blosc;
 use crate::error::{Error, Result};
 use crate::grid::{self, Region};
@@ -19,6 +20,7 @@ use crate::values::DType;
 const MAX_IMMEDIATE_BYTES: u64 = 1 << 20;
 
 pub(crate) struct View {
+    id: u64,
     pub hierarchy: Hierarchy,
     /// In the order of the hierarchy's arrays, each with the caches that suit its chunks.
     variables: Vec<(Arc<Variable>, Route)>,
@@ -40,7 +42,11 @@ impl View {
                 .push((variable.clone(), if array.chunks == default { Route::Chunks } else { Route::TilesAndChunks }));
             arrays.push(array);
         }
-        Ok(Self { hierarchy: Hierarchy::new(dataset.groups.clone(), arrays), variables })
+        Ok(Self {
+            id: crate::memory::unique_id(),
+            hierarchy: Hierarchy::new(dataset.groups.clone(), arrays),
+            variables,
+        })
     }
 
     /// The stored chunk that a served one equals, if its type and packing are those served.
@@ -65,14 +71,26 @@ impl View {
     }
 
     /// A chunk, if it can be had without waiting for anything. This is the path that competes with a static file server.
-    pub fn chunk_now(&self, array: usize, chunk: &[u64]) -> Option<Bytes> {
+    pub fn chunk_now(&self, reader: &Reader, dataset: &Dataset, array: usize, chunk: &[u64]) -> Option<(Bytes, Tier)> {
+        let position = grid::dot(chunk, &grid::strides(&self.hierarchy.arrays[array].counts()));
+        let (cache, key) = (&reader.caches.chunks, ChunkKey::Served(self.id, array, position, dataset.sources.drift()));
+        if let Some(kept) =
+            cache.get(&key).filter(|kept| kept.source.as_ref().is_some_and(|source| source.is_unchanged_now()))
+        {
+            return Some((kept.bytes, Tier::ChunkInMemory));
+        }
         let (stored, chunk) = self.counterpart(array, chunk)?;
         let ChunkRef::InFile(span @ Span { len: ..=MAX_IMMEDIATE_BYTES, .. }) = stored.ref_now(&chunk)? else {
             return None;
         };
         let mut bytes = self.prefix(array, stored, &span, span.len)?;
-        span.source?.read_now(&self.variables[array].0.path, span.offset, span.len as usize, &mut bytes)?;
-        Some(bytes.into())
+        span.source.as_ref()?.read_now(&self.variables[array].0.path, span.offset, span.len as usize, &mut bytes)?;
+        let bytes = Bytes::from(bytes);
+        // It saves only a copy, which is not worth evicting a decoded chunk for.
+        if cache.has_room() {
+            cache.insert(key, DecodedChunk { bytes: bytes.clone(), shuffled: false, source: span.source });
+        }
+        Some((bytes, Tier::Source))
     }
 
     /// A chunk that was never written is sent filled, since old clients would read garbage for an absent one.

@@ -15,8 +15,8 @@ use xxhash_rust::xxh3::Xxh3;
 use super::FileRecord;
 use crate::error::{Error, Kind, Result};
 use crate::grid::{self, Dims};
+use crate::index::Opening;
 use crate::index::table::{self, Column, Footer, Group};
-use crate::index::{Opening, table_key};
 use crate::model::{ChunkRef, MemoryTable, Page, RefTable, Span};
 use crate::source::{Identity, Location, Source, WHOLE_FILE};
 
@@ -56,7 +56,12 @@ impl Blocks {
         }
         // A block is named after its content and checks every row group, so it needs no recorded identity.
         let file = Source::new(self.folder.join(name)?, None, &self.opening.own);
-        let block = Arc::new(Block { name: name.clone(), key: table_key(), file, opening: self.opening.clone() });
+        let block = Arc::new(Block {
+            name: name.clone(),
+            key: crate::memory::unique_id(),
+            file,
+            opening: self.opening.clone(),
+        });
         Ok(self.open.lock().entry(name.clone()).or_insert(block).clone())
     }
 }
