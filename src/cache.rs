@@ -29,6 +29,8 @@ pub(crate) enum ChunkKey {
     Decoded(u64, u64, u64, Digest),
     /// A chunk as a view sends it: the view's id, the array, the chunk's position, and the drift of the sources.
     Served(u64, usize, u64, u64),
+    /// A chunk of a statistic: the variable's id, the dataset's version, and a digest of the statistic and the chunk.
+    Reduced(u64, u64, Digest),
 }
 
 /// A chunk as its decoder left it, or as a view sends it.

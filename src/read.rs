@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub(crate) use plan::{blocks, price, whole_chunk};
 pub(crate) use sink::Form;
 pub(crate) use ticket::Ticket;
-pub(crate) use tiled::has_tiles;
+
 pub(crate) use transpose::Transpose;
 
 use self::gather::Gather;

@@ -1,6 +1,7 @@
 //! The datasets of a running server, and how they follow their sources.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -32,6 +33,7 @@ pub(crate) struct Catalog {
     entries: RwLock<Vec<Entry>>,
     /// One load at a time.
     loading: Mutex<()>,
+    started: AtomicBool,
 }
 
 impl Catalog {
@@ -39,7 +41,12 @@ impl Catalog {
     pub fn new(engine: Arc<Engine>, specs: &[Spec]) -> Self {
         let entries =
             specs.iter().map(|spec| Entry { spec: spec.clone(), status: Status::Loading, fingerprint: None }).collect();
-        Self { engine, entries: RwLock::new(entries), loading: Mutex::new(()) }
+        Self { engine, entries: RwLock::new(entries), loading: Mutex::new(()), started: AtomicBool::new(false) }
+    }
+
+    /// Whether the first load is over. A dataset that a reload adds does not make the server unready.
+    pub fn has_started(&self) -> bool {
+        self.started.load(Ordering::Relaxed)
     }
 
     pub fn statuses(&self) -> Vec<(String, Status)> {
@@ -87,6 +94,7 @@ impl Catalog {
             self.refresh(at, false);
             Ok(())
         });
+        self.started.store(true, Ordering::Relaxed);
     }
 
     /// Takes up the files that have appeared since, where they only add steps.

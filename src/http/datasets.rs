@@ -37,7 +37,7 @@ async fn ready(State(app): State<Arc<App>>) -> Result<Response> {
     let statuses = app.catalog.statuses();
     let problems = [
         (app.draining.load(Ordering::Relaxed), "the server is shutting down"),
-        (statuses.iter().any(|(_, status)| matches!(status, Status::Loading)), "the datasets are still loading"),
+        (!app.catalog.has_started(), "the datasets are still loading"),
         (
             !statuses.iter().any(|(_, status)| matches!(status, Status::Ready(_))),
             "no dataset could be loaded; see /datasets",

@@ -38,7 +38,7 @@ pub(super) use store_routes;
 pub(super) fn routes_of_store<T: 'static>(
     paths: [&'static str; 3],
     summary: &'static str,
-    handler: impl Handler<T, std::sync::Arc<App>>,
+    handler: impl Handler<T, Arc<App>>,
 ) -> [Route; 3] {
     std::array::from_fn(|at| Route {
         handler: axum::routing::any(handler.clone()),

@@ -19,7 +19,7 @@ const MOST_CUT_IN_A_SPAN: usize = 8;
 /// Tiles are cut in batches of about this size, so finished ones outlive a request that is stopped.
 const BATCH_BYTES: u64 = 4 << 20;
 
-pub(crate) fn has_tiles(dataset: &Dataset, variable: &Variable) -> bool {
+pub(super) fn has_tiles(dataset: &Dataset, variable: &Variable) -> bool {
     variable.shape.len() > 1 && variable.meaning.dtype.is_numeric() && dataset.step_dim(variable) == Some(variable.axis)
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{Fate, Means, Reduction, Statistic, patch};
-use crate::cache::{DecodedChunk, Tier};
+use crate::cache::{ChunkKey, DecodedChunk, Tier};
 use crate::catalog::Served;
 use crate::digest;
 use crate::error::{Error, Result};
@@ -75,10 +75,11 @@ impl StatisticView {
         // If a source turns out to have changed, the result may mix its two states.
         for _ in 0..2 {
             let version = dataset.version();
-            // No stored chunk has this part, so results can share the chunks' cache and its budget.
-            let key = (variable.id, u64::MAX, version, digest::of(&(format!("{:?}", self.statistic), chunk)));
-            let kept =
-                reader.caches.chunks.get_or_load(key, || Ok(DecodedChunk { bytes: compute()?, shuffled: false }))?;
+            let key = ChunkKey::Reduced(variable.id, version, digest::of(&(format!("{:?}", self.statistic), chunk)));
+            let kept = reader
+                .caches
+                .chunks
+                .get_or_load(key, || Ok(DecodedChunk { bytes: compute()?, shuffled: false, source: None }))?;
             if dataset.version() == version {
                 ticket.record(Tier::ChunkInMemory, 0);
                 return Ok(kept.bytes);

@@ -212,7 +212,7 @@ impl<'a> Selection<'a> {
 }
 
 /// A variable narrowed to what the query picks along its dimensions. Time stays whole, and so does the grid if the query has a place.
-pub(crate) fn further_dims(served: &Served, query: &Query, variable: &Variable, grid: Option<&Grid>) -> Result<Region> {
+fn further_dims(served: &Served, query: &Query, variable: &Variable, grid: Option<&Grid>) -> Result<Region> {
     let (dataset, time) = (&served.dataset, served.dataset.step_dim(variable));
     let in_grid = |dim: usize| grid.is_some_and(|grid| grid.dims.contains(&variable.dims[dim]));
     let mut rest = variable.whole();
