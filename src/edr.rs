@@ -21,6 +21,9 @@ use crate::model::{Dataset, Variable};
 use crate::read::Ticket;
 use crate::series::{MAX_POINTS, Pieces, Place, Point, Query, Table};
 
+/// Query parameters, as series and subsets take them.
+type Pairs = Vec<(String, String)>;
+
 const CRS84: &str = "http://www.opengis.net/def/crs/OGC/1.3/CRS84";
 
 /// The coordinate that `z` picks from, among those of a variable.
@@ -48,7 +51,7 @@ fn cells_in(grid: &Grid, area: &Area) -> Result<Vec<Cell>> {
 
 impl Request {
     /// The series parameters with `z` under its dimension's name, and the grid of the first variable.
-    fn resolve(&self, served: &Served) -> Result<(Vec<(String, String)>, Arc<Grid>)> {
+    fn resolve(&self, served: &Served) -> Result<(Pairs, Arc<Grid>)> {
         let dataset = &served.dataset;
         let named = self.query.variables.iter().map(|name| dataset.named(name)).collect::<Result<Vec<_>>>()?;
         let first = named.first().copied().or_else(|| served.main_variable());
@@ -65,7 +68,7 @@ impl Request {
     }
 
     /// The parameters of the subset that holds the cells asked for.
-    pub fn subset(&self, served: &Served) -> Result<Vec<(String, String)>> {
+    pub fn subset(&self, served: &Served) -> Result<Pairs> {
         let (mut pairs, grid) = self.resolve(served)?;
         let bounds = match &self.query.place {
             Place::Area(area) => Some(area.bounds()),

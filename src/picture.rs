@@ -152,8 +152,8 @@ impl<'a> Layer<'a> {
             let named =
                 served.dataset.dim_named(variable, &pick.dim).filter(|dim| self.stacked().any(|own| own == *dim));
             let dim = named.ok_or_else(|| {
-                let names = PARAMETERS.iter().map(|known| known.0.into());
-                let valid = listed(names.chain(self.stacked().map(|dim| format!("isel.{}", variable.dims[dim]))));
+                let fixed = PARAMETERS.iter().map(|known| known.0.into());
+                let valid = listed(fixed.chain(self.stacked().map(|dim| format!("isel.{}", variable.dims[dim]))));
                 Error::request(format!("there is no parameter {:?}; the parameters are {valid}", pick.dim))
             })?;
             if chosen[dim].replace(series::picked(served, variable, dim, pick, false)?).is_some() {

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from functools import partial
 
 import hypothesis
 import pytest
@@ -24,7 +25,7 @@ EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", "25"))
 NUMBERS = ["0", "-1", "45.1", "7.7", "90", "360", "1e308", "-1e308", "1e-320", "nan", "18446744073709551616"]
 DATES = ["2024-06-20", "2024-06-20T12", "2024", "0000", "99999-12-31T24:59:60", "-99999", "2024-02-30"]
 POLYGONS = ["POLYGON((5 44,9 44,5 48,5 44))", "POLYGON((0 0,0 0,0 0))", "POLYGON((-720 -90,720 -90,0 90))", "POLYGON(("]
-# Random text is refused at the door, so values that get further in are mixed with it. The first of each works.
+# Random text is refused at the door, so values that get further in are mixed with it.
 LIKELY = {
     "id": ["d"],
     "key": ["zarr.json", ".zmetadata", "SIS/c/0/0/0", "SIS/0.0.0", "SIS/c/99/0/0", "time/0"],
@@ -45,6 +46,13 @@ LIKELY = {
     **dict.fromkeys(["op", "resample_op"], ("mean", "count", "max")),
     **dict.fromkeys(["width", "height", "months", "hours"], ("6", "1", "0", "4097")),
     **dict.fromkeys(["start", "end", "time", "start_date", "end_date"], DATES),
+}
+WORKING = {
+    "series": {"lat": "45.1", "lon": "7.7"},
+    "position": {"coords": "POINT(7.7 45.1)"},
+    "area": {"coords": POLYGONS[0]},
+    "cube": {"bbox": "5,44,9,48"},
+    "subset": {"bbox": "5,44,9,48"},
 }
 
 
@@ -86,13 +94,25 @@ def with_likely_values(description):
     return description
 
 
+def nearly_working(case, path, names):
+    """A request that works, with only a few of the generated parameters: all of them together would clash."""
+    case.query = WORKING.get(path.split("/")[-1], {}) | {name: case.query[name] for name in names}
+    return case
+
+
+def few_parameters(case, path):
+    names = sorted(case.query or {})
+    some = strategies.lists(strategies.sampled_from(names), max_size=2) if names else strategies.just([])
+    return some.map(lambda chosen: nearly_working(case, path, chosen))
+
+
 def test_no_request_gets_a_server_error_or_an_undescribed_reply(description):
     plain, likely = map(schemathesis.openapi.from_dict, (description, with_likely_values(description)))
-    statuses = set()
-    for path, method, operation in operations(description):
-        names = {parameter["name"] for parameter in operation["parameters"] if parameter["in"] == "path"}
-        fixed = {"path_parameters": {"id": "d"}} if names == {"id"} else {}
-        cases = strategies.one_of(likely[path][method].as_strategy(), plain[path][method].as_strategy(**fixed))
+    answered = set()
+    for path, method, _ in operations(description):
+        wild, tame = plain[path][method].as_strategy(), likely[path][method].as_strategy()
+        in_dataset = plain[path][method].as_strategy(path_parameters={"id": "d"}) if path.count("{") == 1 else wild
+        cases = strategies.one_of(tame, in_dataset).flatmap(partial(few_parameters, path=path)) | wild
 
         @hypothesis.settings(
             max_examples=EXAMPLES,
@@ -103,7 +123,8 @@ def test_no_request_gets_a_server_error_or_an_undescribed_reply(description):
         )
         @hypothesis.given(cases)
         def ask(case):
-            statuses.add(case.call_and_validate(description["servers"][0]["url"], checks=CHECKS).status_code)
+            if case.call_and_validate(description["servers"][0]["url"], checks=CHECKS).status_code == 200:
+                answered.add(case.path)
 
         ask()
-    assert {200, 400, 404} <= statuses
+    assert answered == description["paths"].keys()

@@ -4,9 +4,10 @@ import io
 
 import numpy as np
 import pytest
+import xarray as xr
 from PIL import Image
 
-from support.geographies import serve_world
+from support.geographies import World, serve_world
 from support.server import SAMPLE, fetch, serve
 
 MISSING = 255
@@ -89,6 +90,14 @@ def test_a_variable_without_time_has_a_picture_too(world):
     picture = Picture(world, "globe", "var=still&width=36")
     picture.assert_shows(world.sources["globe"].still.values)
     assert "Zarrgate-Time" not in picture.headers
+
+
+def test_a_frame_too_large_for_one_read_is_drawn_whole(tmp_path):
+    values = np.random.default_rng(0).integers(0, 100, (4200, 4200), "i1")
+    xr.Dataset({"v": (("y", "x"), values)}).to_netcdf(tmp_path / "large.nc")
+    with serve(f"d={tmp_path / 'large.nc'}") as server:
+        picture = Picture(World(server, {}), "d", "width=840")
+    picture.assert_shows(values[2::5, 2::5][::-1])
 
 
 def test_the_range_and_the_palette_can_be_set(world):

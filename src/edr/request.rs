@@ -1,6 +1,6 @@
 //! EDR's parameters, which are also xpublish-edr's, turned into those of a series.
 
-use super::CRS84;
+use super::{CRS84, Pairs};
 use crate::error::{Error, Result};
 use crate::series::{Query, choice};
 
@@ -69,7 +69,7 @@ pub(crate) struct Request {
     pub format: Format,
     /// The series that `pairs` ask for.
     pub query: Query,
-    pub(super) pairs: Vec<(String, String)>,
+    pub(super) pairs: Pairs,
     pub(super) z: Option<String>,
 }
 

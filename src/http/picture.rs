@@ -36,8 +36,8 @@ async fn picture(mut visit: Visit) -> Result<Response> {
         ("zarrgate-time", picture.time),
     ];
     let mut response = visit.bytes(PNG, picture.png);
-    for (name, value) in headers {
-        value.into_iter().for_each(|value| reply::set(&mut response, name, value));
+    for (name, value) in headers.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        reply::set(&mut response, name, value);
     }
     Ok(response)
 }

@@ -66,7 +66,7 @@ impl Request {
                         Some(pixels.ok_or_else(|| needs(&format!("1 to {MAX_SIDE}")))?);
                 }
                 "min" | "max" => {
-                    range[usize::from(name == "max")] = Some(number(value).ok_or_else(|| needs("a number"))?)
+                    range[usize::from(name == "max")] = Some(number(value).ok_or_else(|| needs("a number"))?);
                 }
                 "palette" => palette = choice(&name, value, &PALETTES)?,
                 _ => {

@@ -64,7 +64,9 @@ pub(super) fn scatter(grid: &Grid, shape: &[u64], frame: &Frame) -> Raster {
     let spots = placed.map(|(position, cell)| Spot { position, lat: cell.lat, lon: cell.lon, reach: reach(position) });
     let mut spots: Vec<Spot> = spots.filter(|spot| spot.claims(frame) > 0).collect();
     while spots.iter().map(|spot| spot.claims(frame)).sum::<usize>() > MAX_CLAIMS * frame.pixels() + spots.len() {
-        spots.iter_mut().for_each(|spot| spot.reach /= 2.0);
+        for spot in &mut spots {
+            spot.reach /= 2.0;
+        }
     }
 
     let lats: Vec<(f64, f64)> = frame.ys().map(|lat| lat.to_radians().sin_cos()).collect();
