@@ -1,5 +1,6 @@
 """Tiles in memory and on disk, and `warm`. A cache may change the speed of an answer and nothing else."""
 
+import re
 import resource
 import signal
 import stat
@@ -130,6 +131,16 @@ def test_damaged_references_in_the_kept_index_are_scanned_again(site, damage):
         assert_right(server)
 
 
+@pytest.mark.parametrize("table", ["files", "parts", "sources", "computed", "manifest"])
+def test_a_kept_index_that_lost_a_table_is_made_again(site, table):
+    with site.serve():
+        [path] = site.cache.rglob(f"{table}-*")
+    path.unlink()
+    site.write(4)
+    with site.serve() as server:
+        assert_right(server, WANT)
+
+
 def test_the_size_limit_holds_and_only_our_files_are_deleted(site):
     site.fill()
     strangers = [site.cache / "notes.txt", site.entries()[0].with_name("notes.txt")]
@@ -254,3 +265,29 @@ def test_whole_frames_larger_than_memory_are_warmed_and_served(tmp_path):
     site.warm("--memory", "32MiB")
     with site.serve("--memory", "32MiB") as server:
         assert assert_right(server, want, cells) == {"tile-disk"}
+
+
+def decoded_bytes(server):
+    return int(re.search(r"^zarrgate_decoded_bytes\w* (\d+)", fetch(server.url + "/metrics").text, re.MULTILINE)[1])
+
+
+def test_many_points_decode_each_source_chunk_once(site):
+    cells = np.random.default_rng(1).integers(0, GRID, (300, 2))
+    body = "lat,lon\n" + "".join("{lat},{lon}\n".format(**at(*cell)) for cell in cells)
+    with site.serve() as server:
+        got = series(server.dataset(), body=body.encode()).by_point()
+        np.testing.assert_array_equal(list(got.values()), [WANT[: 4 * STEPS, y, x] for y, x in cells])
+        assert 1 <= decoded_bytes(server) / WANT[: 4 * STEPS].nbytes < 1.05
+
+
+def test_concurrent_misses_of_rechunked_views_share_one_load(site):
+    with site.serve() as server, ThreadPoolExecutor(16) as pool:
+        urls = [f"{server.dataset()}/rechunk/time=1/zarr/v/c/{step}/0/0" for step in range(16)]
+        assert {reply.status for reply in pool.map(fetch, urls)} == {200}
+        assert 1 <= decoded_bytes(server) / WANT[:STEPS, :16, :16].nbytes < 1.5
+
+
+def test_concurrent_misses_of_series_share_one_load(site):
+    with site.serve() as server, ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda cell: assert_right(server, cells=[divmod(cell, 4)]), range(16)))
+        assert 1 <= decoded_bytes(server) / WANT[: 4 * STEPS, :16, :16].nbytes < 1.5

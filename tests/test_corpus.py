@@ -4,13 +4,16 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
-from support.oracle import assert_served, assert_view, expected, expressible
+from support.oracle import assert_series, assert_served, assert_view, expected, expressible
 from support.server import ROOT, fetch, run, serve
 
 CORPUS = Path(os.environ.get("ZARRGATE_CORPUS", ROOT.parent / "shared/corpus"))
+# Python takes milliseconds for each chunk, so a dataset with more is read in large ones only.
+MOST_CHUNKS = 2000
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="needs the corpus: set ZARRGATE_CORPUS")
 
 
@@ -19,15 +22,28 @@ def entries(*patterns):
     return pytest.mark.parametrize("path", found or [None], ids=lambda path: path and path.name)
 
 
+def chunk_count(dataset_url):
+    variables = fetch(dataset_url).json()["variables"].values()
+    return sum(np.prod(np.ceil(np.divide(variable["shape"], variable["chunks"]))) for variable in variables)
+
+
 @entries("single/*.nc", "series/*")
 def test_real_files_are_served_as_xarray_reads_them(path):
     # netCDF-C crashes on that file.
     reader = {"engine": "h5netcdf", "phony_dims": "sort"} if path.name == "h5-compact.nc" else {"engine": "netcdf4"}
     with warnings.catch_warnings(action="ignore"), serve(f"d={path}") as server:
-        assert_served(server.dataset(), expected(path, **reader))
+        want, view = expected(path, **reader), server.dataset() + "/zarr"
+        if chunk_count(server.dataset()) <= MOST_CHUNKS:
+            assert_served(server.dataset(), want)
+        else:
+            variables = fetch(server.dataset()).json()["variables"].values()
+            shape = ",".join({f"{dim}=-1" for variable in variables for dim in variable["dims"]})
+            view = f"{server.dataset()}/rechunk/{shape}/zarr"
+            assert_view(view, want)
+            assert_series(server.dataset(), want)
         for group in set(xr.open_groups(path, decode_times=False, **reader) if path.is_file() else []) - {"/"}:
             if expressible(want := expected(path, group, **reader)):
-                assert_view(server.dataset() + "/zarr", want, group)
+                assert_view(view, want, group)
 
 
 @entries("refs/*.json", "refs/*.parq")

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import xarray as xr
+import zarr
 
 from support.archives import cut, field, netcdf, periods, put, write_regular
 from support.client import failure, read
@@ -231,3 +232,17 @@ def test_remap_follows_a_moved_archive(tmp_path):
     shutil.move(tmp_path / "old", tmp_path / "new")
     with serve(index, "--remap", f"{tmp_path}/old={tmp_path}/new") as server:
         np.testing.assert_array_equal(read(server.dataset()), want)
+
+
+def test_zarr_v3_references(tmp_path):
+    write_blob(tmp_path / "blob")
+    store = {}
+    zarr.create_array(store, shape=(3, 4), chunks=(1, 4), dtype="i4", fill_value=-1, compressors=None)
+    index = {
+        "zarr.json": json.dumps({"zarr_format": 3, "node_type": "group"}),
+        "v/zarr.json": store["zarr.json"].to_bytes().decode(),
+        "v/c/0/0": ["blob", 16, 16],
+        "v/c/2/0": ["blob", 0, 16],
+    }
+    with serve(write_json(tmp_path / "d.json", index), "--allow", tmp_path) as server:
+        assert read(server.dataset()).tolist() == [[4, 5, 6, 7], [-1] * 4, [0, 1, 2, 3]]

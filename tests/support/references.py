@@ -13,25 +13,27 @@ import zarr
 INLINE_BYTES = 33
 
 
-def stock(folder, **options):
+def stock(folder, inline_bytes=INLINE_BYTES, **options):
     """The references that kerchunk's users make today."""
     from kerchunk.combine import MultiZarrToZarr
 
     options = {"concat_dims": ["time"], "identical_dims": ["lat", "lon"], "remote_protocol": "file", **options}
     # The default would inline every chunk of these tiny files.
-    options["inline_threshold"] = INLINE_BYTES
+    options["inline_threshold"] = inline_bytes
     with warnings.catch_warnings(action="ignore"):
-        return MultiZarrToZarr([stock_single(path) for path in sorted(folder.glob("*.nc"))], **options).translate()
+        return MultiZarrToZarr(
+            [stock_single(path, inline_bytes) for path in sorted(folder.glob("*.nc"))], **options
+        ).translate()
 
 
-def stock_single(path):
+def stock_single(path, inline_bytes=INLINE_BYTES):
     from kerchunk.hdf import SingleHdf5ToZarr
     from kerchunk.netCDF3 import NetCDF3ToZarr
 
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         if file.read(3) == b"CDF":
             return NetCDF3ToZarr(str(path), inline_threshold=0).translate()
-        return SingleHdf5ToZarr(file, str(path), inline_threshold=INLINE_BYTES).translate()
+        return SingleHdf5ToZarr(file, str(path), inline_threshold=inline_bytes).translate()
 
 
 def write_json(path, references):
