@@ -31,14 +31,19 @@ struct Audit {
     coordinates: Mutex<HashMap<u64, Arc<compare::Coordinate>>>,
 }
 
+/// What was found in one source, by the variable's position.
+type Findings = Vec<(usize, Finding)>;
+/// A slab's start, end, digest, and the positions of its sources.
+type NotedSlab = (u64, u64, u64, Vec<usize>);
+
 /// What one start-up learned, kept in the cache folder for the next.
 #[derive(Default, Serialize, Deserialize)]
 struct Notes {
     index: Digest,
-    /// Each source, with the identity that was examined and what was found, by variable.
-    sources: Vec<(String, Option<Identity>, Vec<(usize, Finding)>)>,
-    /// For each variable, each slab's start, end, digest and sources.
-    slabs: Vec<Vec<(u64, u64, u64, Vec<usize>)>>,
+    /// Each source, with the identity that was examined and what was found.
+    sources: Vec<(String, Option<Identity>, Findings)>,
+    /// For each variable.
+    slabs: Vec<Vec<NotedSlab>>,
 }
 
 /// Examines the local sources now and the remote ones at first use, and gives the dataset to serve.
@@ -101,12 +106,12 @@ impl Audit {
     }
 
     /// Takes the censuses from the notes if they are of this index, and gives the earlier verdicts by location.
-    fn recall(&self, notes: Notes) -> Option<HashMap<Digest, (Identity, Vec<(usize, Finding)>)>> {
+    fn recall(&self, notes: Notes) -> Option<HashMap<Digest, (Identity, Findings)>> {
         let known =
             notes.sources.iter().map(|source| Some(self.dataset.sources.get(Location::parse(&source.0).ok()?, None)));
         let known: Vec<Arc<Source>> = known.collect::<Option<_>>()?;
         for (census, slabs) in self.censuses.iter().zip(notes.slabs) {
-            let slab = |(start, end, digest, sources): (u64, u64, u64, Vec<usize>)| {
+            let slab = |(start, end, digest, sources): NotedSlab| {
                 Some(Slab {
                     steps: start..end,
                     digest: digest.into(),
@@ -125,7 +130,7 @@ impl Audit {
     }
 
     /// A source that cannot be examined now is left to its first read, which then reports why.
-    fn examine_local(&self, index: &Location, disk: &DiskCache) -> Vec<(usize, Finding)> {
+    fn examine_local(&self, index: &Location, disk: &DiskCache) -> Findings {
         let key = digest::join([index.digest(), RULES_VERSION.into()]);
         let notes = disk.note(key).and_then(|bytes| serde_json::from_slice::<Notes>(&bytes).ok());
         let recalled = notes.filter(|notes| notes.index == self.dataset.digest).and_then(|notes| self.recall(notes));
@@ -187,7 +192,7 @@ impl Audit {
         source: &Arc<Source>,
         identity: &Identity,
         variables: std::ops::Range<usize>,
-    ) -> Result<Vec<(usize, Finding)>> {
+    ) -> Result<Findings> {
         let Some(subject) = Subject::scan(source, identity)? else { return Ok(Vec::new()) };
         let mut findings = Vec::new();
         for number in variables {

@@ -9,7 +9,7 @@ mod timeline;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub(crate) use indexer::{Indexer, Outcome, Previous};
+pub(crate) use indexer::{Indexer, Outcome, Previous, Readers};
 pub(crate) use restrict::{inlined, restrict};
 pub(crate) use survey::{Input, Rescan, survey};
 pub(crate) use timeline::instants_of;

@@ -49,6 +49,7 @@ pub(crate) struct Opening {
     pub disposable: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each load, and it is taken apart at once")]
 pub(crate) enum Loaded {
     Native(native::Index),
     /// Made by another tool, so it records nothing about its sources.

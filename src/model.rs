@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use axes::{find_time, is_time_name};
 pub(crate) use header::{ArraySpec, Header};
-pub(crate) use refs::{ChunkRef, MemoryTable, Page, RefCursor, RefTable, Span};
+pub(crate) use refs::{ChunkRef, MemoryTable, Page, RefCursor, RefTable, Span, Tables};
 pub(crate) use variable::{Layout, Part, Slab, SlabSource, Stored, Variable};
 
 use crate::digest::Digest;

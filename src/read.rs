@@ -26,7 +26,7 @@ use self::gather::Gather;
 use self::sink::Buffers;
 use crate::cache::{Caches, DiskCache, Spans};
 use crate::error::{Error, Result};
-use crate::grid::Region;
+use crate::grid::{Dims, Region};
 use crate::memory::{MemoryCache, Shares};
 use crate::model::{Dataset, Span, Variable};
 use crate::pool::{Budget, Reservation};
@@ -53,6 +53,8 @@ pub(crate) struct Reader {
     /// Memory for tiles that are being cut.
     cutting: Budget,
     spans: MemoryCache<u64, Arc<Spans>>,
+    /// When a tile was last cut, by the variable's id and the first chunk under it.
+    cuts: MemoryCache<(u64, Dims), std::time::Instant>,
 }
 
 /// Reads with no cache at all, as the indexer does.
@@ -74,6 +76,7 @@ impl Reader {
             light: Budget::new(shares.light),
             cutting: Budget::new(shares.cutting),
             spans: MemoryCache::new(32 << 20, spans_bytes),
+            cuts: MemoryCache::new(2 << 20, |_| 0),
         }
     }
 
@@ -103,7 +106,7 @@ impl Reader {
             let drift = dataset.sources.drift();
             let mut buffers = Buffers::new(variable, regions, Form::Served)?;
             let sinks = buffers.sinks();
-            if self.takes_tiles(dataset, variable, route) {
+            if Self::takes_tiles(dataset, variable, route) {
                 self.read_tiled(dataset, variable, &sinks.wants(), route, ticket)?;
             } else {
                 self.gather(variable, route != Route::Once, ticket).run(&sinks.wants())?;
@@ -136,7 +139,7 @@ impl Reader {
         Gather { variable, caches: Some(&self.caches), keep_chunks, ticket }
     }
 
-    fn takes_tiles(&self, dataset: &Dataset, variable: &Variable, route: Route) -> bool {
+    fn takes_tiles(dataset: &Dataset, variable: &Variable, route: Route) -> bool {
         matches!(route, Route::Tiles | Route::TilesAndChunks) && tiled::has_tiles(dataset, variable)
     }
 
@@ -154,7 +157,7 @@ impl Reader {
         }
         let mut cost = 0u64;
         for &(variable, regions) in reads {
-            let tiled = self.takes_tiles(dataset, variable, route);
+            let tiled = Self::takes_tiles(dataset, variable, route);
             cost = cost.saturating_add(if tiled {
                 self.price_tiled(dataset, variable, regions)?
             } else {

@@ -15,7 +15,7 @@ pub(crate) use store::{StoreListing, is_store};
 use self::blocks::BlockReader;
 use crate::error::{Error, Result, unpanicked};
 use crate::grid::{self, Dims};
-use crate::model::{ArraySpec, ChunkRef, Dataset, Header, MemoryTable, Stored, may_name};
+use crate::model::{ArraySpec, ChunkRef, Dataset, Header, MemoryTable, Stored, Tables, may_name};
 use crate::source::{Format, Source, Sources};
 use crate::values::DType;
 
@@ -27,8 +27,7 @@ const SPLIT_BYTES: u64 = 4 << 20;
 #[derive(Default)]
 pub(crate) struct Scan {
     pub header: Header,
-    /// For each array, its references in C order; `None` if nothing was ever written.
-    pub tables: Vec<Option<Arc<[ChunkRef]>>>,
+    pub tables: Tables,
     /// Dimensions that can grow.
     pub unlimited: Vec<String>,
 }
@@ -100,7 +99,7 @@ fn split_contiguous(shape: &[u64], dtype: DType) -> Dims {
     let mut chunks = grid::shrink_leading(shape, (SPLIT_BYTES / dtype.size() as u64).max(1));
     if let Some(dim) = (0..shape.len()).rfind(|&dim| chunks[dim] < shape[dim]) {
         let too_small = |len: u64| len * grid::volume(&shape[dim + 1..]) < 1024;
-        let divisor = (1..=chunks[dim]).rev().find(|len| shape[dim] % len == 0);
+        let divisor = (1..=chunks[dim]).rev().find(|&len| shape[dim].is_multiple_of(len));
         chunks[dim] = divisor.filter(|&len| !too_small(len)).unwrap_or(shape[dim]);
     }
     chunks

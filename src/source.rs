@@ -49,6 +49,7 @@ pub(crate) struct Source {
 #[derive(Default)]
 struct State {
     /// The file as last seen: `None` before the first look, `Some(None)` if it was absent.
+    #[expect(clippy::option_option, reason = "the three states are used just as nested options are")]
     seen: Option<Option<Identity>>,
     stamp: Digest,
     /// The variables whose references are known to hold for the file as last seen.

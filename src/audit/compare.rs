@@ -178,7 +178,7 @@ impl Subject {
         }
         let within = span.offset - offset;
         if if filters.is_empty() {
-            within >= len || within % own.cell_size() as u64 != 0
+            within >= len || !within.is_multiple_of(own.cell_size() as u64)
         } else {
             (within, span.len) != (0, len)
         } {

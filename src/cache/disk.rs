@@ -19,7 +19,7 @@ use crate::error::{Context, Error, Result};
 const ENDING: &str = "zgc";
 const BLOCK_BYTES: u64 = 4096;
 /// An entry's time says when it was last used, to within this.
-const TOUCH_AFTER: Duration = Duration::from_secs(60);
+const TOUCH_AFTER: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Area {

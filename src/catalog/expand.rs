@@ -135,7 +135,7 @@ fn matches(source: &str, options: &SourceOptions, archive: &Arc<Archive>) -> Res
             let origin = filter.start.map_or(Ok(instant), |start| start.range(CALENDAR).map(|range| range.start))?;
             let on_step =
                 step.is_none_or(|step| step.start(CALENDAR, origin, step.number(CALENDAR, origin, instant)) == instant);
-            if !on_step || !pattern.wants(instant, finest, &filter)? {
+            if !on_step || !Pattern::wants(instant, finest, &filter)? {
                 continue;
             }
         }
@@ -178,7 +178,7 @@ fn glob(pattern: &str, archive: &Archive) -> Result<Vec<(String, Candidate)>> {
             paths.map(matched).collect()
         }
         Location::Remote(remote) if remote.is_web() => Err(Error::request(CANNOT_LIST)),
-        prefix => {
+        prefix @ Location::Remote(_) => {
             let (matcher, mut stores) =
                 (glob::Pattern::new(pattern.trim_end_matches('/')).map_err(invalid)?, BTreeSet::new());
             let mut found = Vec::new();

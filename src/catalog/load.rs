@@ -10,7 +10,7 @@ use super::pattern::fixed_part;
 use super::{EngineOptions, Served, Spec};
 use crate::cache::{Area, DiskCache};
 use crate::cf::TimeFilter;
-use crate::combine::{Indexer, Input, Outcome, Previous, Rescan, restrict};
+use crate::combine::{Indexer, Input, Outcome, Previous, Readers, Rescan, restrict};
 use crate::digest::{self, Digest};
 use crate::error::{Error, Result, listed};
 use crate::index::native::{Index, Recipe};
@@ -267,9 +267,9 @@ impl<'a> Loader<'a> {
             other => other.ok().map(|index| Previous { index, in_use }),
         };
         // The kept index is only a cache, so a damaged one is made afresh.
-        let outcome = match indexer.write(&folder, previous.as_ref(), None) {
+        let outcome = match indexer.write(&folder, previous.as_ref(), Readers::OnlyUs) {
             Err(error) if previous.is_some() && error.message().contains("the index") => {
-                indexer.write(&folder, None, None)
+                indexer.write(&folder, None, Readers::OnlyUs)
             }
             outcome => outcome,
         };

@@ -142,7 +142,7 @@ impl Pattern {
     }
 
     /// Whether the file that starts at `instant` may hold steps that the filter wants.
-    pub fn wants(&self, instant: Instant, step: Step, filter: &TimeFilter) -> Result<bool> {
+    pub fn wants(instant: Instant, step: Step, filter: &TimeFilter) -> Result<bool> {
         let (range, end) =
             (filter.range(CALENDAR)?, step.start(CALENDAR, instant, step.number(CALENDAR, instant, instant) + 1));
         let within = |longest: i64, list: &[u8]| if end - instant <= longest { list.to_vec() } else { Vec::new() };
@@ -170,6 +170,6 @@ impl Pattern {
                 "the pattern stands for more than the limit of {MAX_FILES} files; give a longer --step or a shorter period"
             )));
         }
-        Ok(all.into_iter().filter(|&instant| self.wants(instant, finest, filter).unwrap_or(false)).collect())
+        Ok(all.into_iter().filter(|&instant| Self::wants(instant, finest, filter).unwrap_or(false)).collect())
     }
 }

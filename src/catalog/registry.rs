@@ -11,7 +11,7 @@ use crate::digest::Digest;
 use crate::error::{Error, Kind, Result, listed, unpanicked};
 use crate::model::{Slab, Variable};
 
-const REMOTE_RECHECK: Duration = Duration::from_secs(3600);
+const REMOTE_RECHECK: Duration = Duration::from_hours(1);
 
 #[derive(Clone)]
 pub(crate) enum Status {
@@ -135,6 +135,8 @@ impl Catalog {
             },
             (Ok(new), None) => Status::Ready(Arc::new(new)),
             (Err(error), Some(_)) => {
+                // The cause may pass while the files stay the same.
+                self.entries.write()[at].fingerprint = None;
                 return tracing::error!("{}: the reload failed, so the old dataset stays: {error}", spec.id);
             }
             (Err(error), None) => {

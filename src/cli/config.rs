@@ -123,6 +123,12 @@ impl Layers {
     /// A value as it would be typed on the command line.
     fn texts(&self, key: &str, value: &Value) -> Result<Vec<String>> {
         let text = match value {
+            Value::Array(items) if items.is_empty() && key == "token" => {
+                return Err(Error::request(format!(
+                    "in {}, token is empty; give one, or leave it out to serve without tokens",
+                    self.path.display()
+                )));
+            }
             Value::Array(items) => {
                 return Ok(items.iter().map(|item| self.texts(key, item)).collect::<Result<Vec<_>>>()?.concat());
             }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Common;
 use crate::catalog::{Engine, Loader, Spec, serve_flags};
-use crate::combine::Previous;
+use crate::combine::{Previous, Readers};
 use crate::error::{Context, Error, Result};
 use crate::index::{self, Loaded};
 use crate::source::Location;
@@ -76,7 +76,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
             Some(Loaded::Native(index)) => Some(Previous { index, in_use: Vec::new() }),
             _ => None,
         };
-        indexer.write(&out, previous.as_ref(), Some(args.record_size))?
+        indexer.write(&out, previous.as_ref(), Readers::Kerchunk { record_size: args.record_size })?
     };
 
     loader.report_skipped(&outcome.skipped);

@@ -241,7 +241,7 @@ impl Keeper {
                 for served in
                     self.catalog.ready().iter().filter(|served| self.warm && warmed.insert(served.version_number()))
                 {
-                    self.warm(served);
+                    Self::warm(served);
                 }
                 std::thread::sleep(self.watch.unwrap_or(Duration::from_secs(5)));
                 self.watch.inspect(|_| self.catalog.take_appends());
@@ -251,13 +251,11 @@ impl Keeper {
 
     fn announce(&self, served: &Served) {
         let url = format!("{}/datasets/{}", self.root, served.id);
-        let (header, options) = match self.has_tokens {
-            true => (
-                " -H \"Authorization: Bearer $TOKEN\"",
-                ", storage_options={'headers': {'Authorization': 'Bearer TOKEN'}}",
-            ),
-            false => ("", ""),
-        };
+        let with_token = (
+            " -H \"Authorization: Bearer $TOKEN\"",
+            ", storage_options={'headers': {'Authorization': 'Bearer TOKEN'}}",
+        );
+        let (header, options) = if self.has_tokens { with_token } else { ("", "") };
         let target = served.example_query().map_or_else(|| url.clone(), |query| format!("{url}/series?{query}"));
         let (id, root) = (&served.id, &self.root);
         tracing::info!(
@@ -265,7 +263,7 @@ impl Keeper {
         );
     }
 
-    fn warm(&self, served: &Served) {
+    fn warm(served: &Served) {
         let (reader, dataset) = (&served.reader, &served.dataset);
         let boxes: Vec<_> = warm::variables(dataset).map(|variable| (variable, variable.whole())).collect();
         // Requests keep the other half.

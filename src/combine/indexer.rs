@@ -32,6 +32,16 @@ pub(crate) struct Indexer<'a> {
     pub progress: ProgressBar,
 }
 
+/// Who is to read an index.
+#[derive(Clone, Copy)]
+pub(crate) enum Readers {
+    OnlyUs,
+    /// Kerchunk's tables are written too.
+    Kerchunk {
+        record_size: Option<u64>,
+    },
+}
+
 /// The index that an update starts from.
 pub(crate) struct Previous {
     pub index: Index,
@@ -52,8 +62,8 @@ impl Indexer<'_> {
         self.build(&Blocks::new(self.opening.resolver.base.clone(), self.opening.clone()), None, Vec::new())
     }
 
-    /// Writes `out`, replacing it in one step. With a `record_size`, or with `Some(None)`, kerchunk's tables are written too.
-    pub fn write(&self, out: &Path, previous: Option<&Previous>, kerchunk: Option<Option<u64>>) -> Result<Outcome> {
+    /// Writes `out`, replacing it in one step.
+    pub fn write(&self, out: &Path, previous: Option<&Previous>, readers: Readers) -> Result<Outcome> {
         let staging = staging_beside(out)?;
         let folder = staging.path().join(native::FOLDER);
         let mut known = Vec::new();
@@ -63,7 +73,11 @@ impl Indexer<'_> {
                 let _ = fs::hard_link(&from, &to)
                     .or_else(|error| if to.exists() { Err(error) } else { fs::copy(&from, &to).map(drop) });
             }
-            known = if index.recipe == self.recipe { index.records(&Interner::default())? } else { Vec::new() };
+            known = if index.recipe == self.recipe {
+                index.records(&Interner::default()).unwrap_or_default()
+            } else {
+                Vec::new()
+            };
             // The files of a block that is lost or damaged are scanned again.
             for name in index.tables.iter().filter(|name| !index.is_readable(name)) {
                 let _ = fs::remove_file(folder.join(name));
@@ -74,14 +88,14 @@ impl Indexer<'_> {
         }
         let outcome =
             self.build(&Blocks::new(Location::Local(folder.clone()), self.opening.clone()), Some(&folder), known)?;
-        let kerchunk = match kerchunk {
-            Some(record_size) => index::write_parquet(
+        let kerchunk = match readers {
+            Readers::Kerchunk { record_size } => index::write_parquet(
                 &outcome.dataset,
                 staging.path(),
                 record_size,
                 previous.map(|old| (out, &old.index.kerchunk)),
             )?,
-            None => (KerchunkFiles::default(), serde_json::json!({})),
+            Readers::OnlyUs => (KerchunkFiles::default(), serde_json::json!({})),
         };
         native::write(staging.path(), &outcome.dataset, &outcome.files, &self.recipe, kerchunk)?;
         // After the swap the staging folder holds the old index, and is deleted with it.

@@ -1,6 +1,7 @@
 //! Narrows a dataset to some variables and some of its time steps.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ pub(crate) fn restrict(mut dataset: Dataset, names: &[String], filter: &TimeFilt
         dataset.omitted.clear();
     }
     if !filter.is_empty() {
-        let mut known: Vec<((&String, u64), Arc<[Range<u64>]>)> = Vec::new();
+        let mut known = HashMap::<_, Arc<[Range<u64>]>>::new();
         let mut narrowed = Vec::new();
         for variable in &dataset.variables {
             let Some(dim) = dataset.time_dim(variable).filter(|&dim| dim == variable.axis) else {
@@ -47,10 +48,12 @@ pub(crate) fn restrict(mut dataset: Dataset, names: &[String], filter: &TimeFilt
                 continue;
             };
             let key = (&variable.dims[dim], variable.shape[dim]);
-            if !known.iter().any(|known| known.0 == key) {
-                known.push((key, Times::of(&dataset, variable, dim, &read_uncached)?.steps_in_or_fail(filter)?.into()));
-            }
-            let runs = known.iter().find(|known| known.0 == key).map(|known| known.1.clone()).unwrap_or_default();
+            let runs = match known.entry(key) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(unknown) => unknown
+                    .insert(Times::of(&dataset, variable, dim, &read_uncached)?.steps_in_or_fail(filter)?.into())
+                    .clone(),
+            };
             narrowed.push(Arc::new(if dataset.is_axis(variable) && variable.fault.get().is_none() {
                 inlined(&in_runs(&Arc::new(inlined(variable)?), runs))?
             } else {

@@ -10,7 +10,7 @@ use crate::digest;
 use crate::error::{Context, Error, Result};
 use crate::grid;
 use crate::index::native::{ArrayRecord, FileRecord, Recipe};
-use crate::model::{ChunkRef, Dataset, Variable, find_time};
+use crate::model::{ChunkRef, Dataset, Tables, Variable, find_time};
 use crate::read::read_uncached;
 use crate::scan::{Scan, StoreListing, Wanted};
 use crate::source::{Archive, Identity, Location, Source, Sources, Vetted, Warden};
@@ -33,11 +33,7 @@ pub(crate) struct Input {
 }
 
 /// With `compare`, it reads what must be compared with other files.
-pub(crate) fn survey(
-    input: &Input,
-    recipe: &Recipe,
-    compare: bool,
-) -> Result<(FileRecord, Vec<Option<Arc<[ChunkRef]>>>)> {
+pub(crate) fn survey(input: &Input, recipe: &Recipe, compare: bool) -> Result<(FileRecord, Tables)> {
     let source =
         (!input.is_store).then(|| Source::new(input.location.clone(), Some(input.identity.clone()), &input.archive));
     let scan = match &source {

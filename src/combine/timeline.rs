@@ -139,7 +139,7 @@ impl Timeline {
             }
         }
         let mut all: Vec<(Instant, u32)> = keys.concat();
-        all.sort();
+        all.sort_unstable();
         all.dedup();
         let positions = keys
             .iter()

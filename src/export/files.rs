@@ -20,7 +20,7 @@ use crate::source::Location;
 const LANES: usize = 2;
 
 impl Export {
-    fn write_file(&self, plan: &Plan, path: &Path, deflate: &Deflate, means: Means) -> Result<()> {
+    fn write_file(plan: &Plan, path: &Path, deflate: &Deflate, means: Means) -> Result<()> {
         let file = partial_file(path)?;
         netcdf::write(file.path(), plan, deflate, means)?;
         put_in_place(file, path)
@@ -46,7 +46,7 @@ impl Export {
         let deflate = self.compression.for_netcdf()?;
         self.check_free(path, &Guard::new(means.dataset, &self.sources))?;
         plan.announce(means)?;
-        self.write_file(plan, path, &deflate, means).map(|()| Outcome::Finished)
+        Self::write_file(plan, path, &deflate, means).map(|()| Outcome::Finished)
     }
 
     pub(super) fn to_files(&self, served: &Served, plan: &Plan, pattern: &str, means: Means) -> Result<Outcome> {
@@ -73,7 +73,7 @@ impl Export {
         let means = Means { memory: means.memory / LANES as u64, ..means };
         to_do.iter().try_for_each(|(_, steps)| plan.during(&timeline.dim, steps, means).announce(means))?;
         pool::for_each(LANES, to_do, |(path, steps)| {
-            self.write_file(&plan.during(&timeline.dim, steps, means), path, &deflate, means)
+            Self::write_file(&plan.during(&timeline.dim, steps, means), path, &deflate, means)
         })?;
         match files.iter().filter(|(path, _)| !has_content(path)).count() {
             0 => destination.unmark().map(|()| Outcome::Finished),

@@ -97,7 +97,7 @@ pub(crate) unsafe fn copy(cells: Cells, from: &Walk, target: &Target, to: &Walk,
     let run = contiguous.map_or(Loop { count: 1, from: 1, to: 1 }, |at| loops.remove(at));
     // Next comes a loop that reads neighbouring cells, if there is one, so that a transpose can work in squares.
     let reading = loops.iter().position(|each| each.from == 1).or(loops.len().checked_sub(1));
-    let rows = reading.map(|at| loops.remove(at)).unwrap_or(Loop { count: 1, from: 0, to: 0 });
+    let rows = reading.map_or(Loop { count: 1, from: 0, to: 0 }, |at| loops.remove(at));
     let plane: unsafe fn(Cells, usize, &Target, usize, Loop, Loop) = match cells.size {
         1 => copy_plane::<1>,
         2 => copy_plane::<2>,

@@ -18,7 +18,7 @@ use crate::error::{Error, Kind, Result};
 use crate::read::Ticket;
 
 /// Old Zarr clients turn their own timeout into fill values, so we give up first.
-pub(super) const CHUNK_TIMEOUT: Duration = Duration::from_secs(120);
+pub(super) const CHUNK_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub(super) struct Visit {
     pub app: Arc<App>,

@@ -27,18 +27,18 @@ macro_rules! store_routes {
         use $crate::zarr::Version::{V2, V3};
         let v3 = [concat!($prefix, "/zarr/{*key}"), concat!($prefix, "/zarr/"), concat!($prefix, "/zarr")];
         let v2 = [concat!($prefix, "/zarr2/{*key}"), concat!($prefix, "/zarr2/"), concat!($prefix, "/zarr2")];
-        let v3 = $crate::http::zarr::routes_of_store(v3, concat!($what, ", as Zarr v3"), |visit| $handler(visit, V3));
-        let v2 = $crate::http::zarr::routes_of_store(v2, concat!($what, ", as Zarr v2"), |visit| $handler(visit, V2));
+        let v3 = $crate::http::zarr::routes_of_store(v3, concat!($what, ", as Zarr v3"), &|visit| $handler(visit, V3));
+        let v2 = $crate::http::zarr::routes_of_store(v2, concat!($what, ", as Zarr v2"), &|visit| $handler(visit, V2));
         v3.into_iter().chain(v2).collect::<Vec<_>>()
     }};
 }
 pub(super) use store_routes;
 
-/// Every method reaches the handler, because `object_store` lists with WebDAV's PROPFIND.
+/// Every method reaches the handler, because `object_store` lists with PROPFIND.
 pub(super) fn routes_of_store<T: 'static>(
     paths: [&'static str; 3],
     summary: &'static str,
-    handler: impl Handler<T, Arc<App>>,
+    handler: &impl Handler<T, Arc<App>>,
 ) -> [Route; 3] {
     std::array::from_fn(|at| Route {
         handler: axum::routing::any(handler.clone()),

@@ -44,7 +44,7 @@ impl<'a> Regular<'a> {
         let len = layout.chunks.get(variable.axis).copied().unwrap_or(1);
         let fits = |part: &crate::model::Part| {
             let repeats = part.steps.end - part.steps.start > 1;
-            let aligned = |skip: u64| skip % len == 0 && part.steps.start % len == 0;
+            let aligned = |skip: u64| skip.is_multiple_of(len) && part.steps.start.is_multiple_of(len);
             part.stored.as_ref().is_some_and(|stored| {
                 *stored.layout == *layout && !(stored.repeated && repeats) && aligned(stored.skip)
             })

@@ -65,6 +65,9 @@ impl ChunkRef {
     }
 }
 
+/// For each array of a file, its references in C order; `None` if nothing was ever written.
+pub(crate) type Tables = Vec<Option<Arc<[ChunkRef]>>>;
+
 /// A run of rows. Those past the end of `refs` are missing chunks.
 #[derive(Clone)]
 pub(crate) struct Page {

@@ -174,7 +174,7 @@ impl<'a> Gather<'a> {
                         self.deliver(piece, Self::cells_of(piece, chunk), wants);
                         Ok(())
                     }
-                    None => self.load(piece, fetched.next(), decoder, wants),
+                    None => self.load(piece, fetched.next().as_deref(), decoder, wants),
                 })
             })
         })
@@ -192,7 +192,7 @@ impl<'a> Gather<'a> {
         Cells { shuffled: chunk.shuffled, ..Cells::plain(&chunk.bytes, piece.task.stored.layout.cell_size()) }
     }
 
-    fn load(self, piece: &Piece, fetched: Option<Bytes>, decoder: &mut Decoder, wants: &[Want]) -> Result<()> {
+    fn load(self, piece: &Piece, fetched: Option<&[u8]>, decoder: &mut Decoder, wants: &[Want]) -> Result<()> {
         let (task, layout) = (&piece.task, &piece.task.stored.layout);
         let overlaps =
             task.members.iter().map(|&member| (wants[member].area.intersect(&task.area), wants[member].sink));
@@ -203,7 +203,7 @@ impl<'a> Gather<'a> {
             let count = grid::volume(&layout.chunks) as usize;
             let strings =
                 decoder.text(&layout.codecs).and_then(|bytes| codec::text::decode(bytes, count, layout.json_text));
-            let strings = strings.map_err(|error| self.undecodable(piece, error))?;
+            let strings = strings.map_err(|error| self.undecodable(piece, &error))?;
             overlaps
                 .for_each(|(area, sink)| sink.deliver_text(&area, &strings, &task.walk_to(self.variable.axis, &area)));
         } else if let Some((caches, key)) = self.key(piece).filter(|_| self.keep_chunks) {
@@ -224,7 +224,7 @@ impl<'a> Gather<'a> {
         Ok(())
     }
 
-    fn fill_input(self, piece: &Piece, fetched: Option<Bytes>, decoder: &mut Decoder) -> Result<()> {
+    fn fill_input(self, piece: &Piece, fetched: Option<&[u8]>, decoder: &mut Decoder) -> Result<()> {
         match (&piece.found, &fetched, piece.in_file()) {
             (ChunkRef::Inline(bytes), ..) => decoder.input(bytes.len()).copy_from_slice(bytes),
             (_, Some(bytes), _) => decoder.input(bytes.len()).copy_from_slice(bytes),
@@ -247,16 +247,16 @@ impl<'a> Gather<'a> {
         Ok(())
     }
 
-    fn decode<'d>(self, piece: &Piece, fetched: Option<Bytes>, decoder: &'d mut Decoder) -> Result<Cells<'d>> {
+    fn decode<'d>(self, piece: &Piece, fetched: Option<&[u8]>, decoder: &'d mut Decoder) -> Result<Cells<'d>> {
         self.fill_input(piece, fetched, decoder)?;
         let layout = &piece.task.stored.layout;
         let (skipped, size) = (piece.in_file().map_or(0, |(_, span)| span.skipped), layout.cell_size());
         decoder
             .cells(&layout.codecs, skipped, piece.decoded_bytes() as usize / size, size)
-            .map_err(|error| self.undecodable(piece, error))
+            .map_err(|error| self.undecodable(piece, &error))
     }
 
-    fn undecodable(self, piece: &Piece, error: Error) -> Error {
+    fn undecodable(self, piece: &Piece, error: &Error) -> Error {
         let what = format!("a chunk of {} that cannot be decoded ({})", self.variable.path, error.message());
         match piece.in_file() {
             Some((source, _)) => source.fault(format!("has {what}; restore the file, or run `zarrgate index` again")),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -16,6 +17,8 @@ use crate::values::Array;
 
 /// A request that misses more tiles than this in one span reads only its own cells.
 const MOST_CUT_IN_A_SPAN: usize = 8;
+/// Requests that reach the same chunks this close together are moving through the archive side by side.
+const TOGETHER: Duration = Duration::from_millis(100);
 /// Tiles are cut in batches of about this size, so finished ones outlive a request that is stopped.
 const BATCH_BYTES: u64 = 4 << 20;
 
@@ -77,6 +80,14 @@ impl Reader {
         Ok(plan)
     }
 
+    /// How long ago a tile was last cut from the chunks under this one.
+    fn note_cut(&self, variable: &Variable, visit: &Visit) -> Option<Duration> {
+        let key = (variable.id, visit.tile.shape.region.in_chunks(&visit.span.column).start);
+        let before = self.cuts.get(&key);
+        self.cuts.insert(key, Instant::now());
+        before.map(|before| before.elapsed())
+    }
+
     /// What a read would decode from the sources, given the tiles that exist now.
     pub(super) fn price_tiled(&self, dataset: &Dataset, variable: &Variable, regions: &[Region]) -> Result<u64> {
         let (spans, whole) = (self.spans(variable)?, variable.whole());
@@ -113,19 +124,22 @@ impl Reader {
         }
         let regions: Vec<Region> =
             to_cut.iter().copied().flatten().map(|visit| visit.tile.shape.region.clone()).collect();
-        let keep_chunks =
-            route == Route::TilesAndChunks && price(variable, &regions) <= self.caches.chunks.max_bytes() * 3 / 4;
+        let fits = price(variable, &regions) <= self.caches.chunks.max_bytes() * 3 / 4;
         let mut rest = &to_cut[..];
         while !rest.is_empty() {
             // Remote files need many reads in flight, which takes larger batches.
             let mut room = BATCH_BYTES * if dataset.sources.any_remote() { 4 } else { 1 };
-            let fits = |in_span: &&&[&Visit]| {
+            let has_room = |in_span: &&&[&Visit]| {
                 let had_room = room > 0;
                 room = room.saturating_sub(in_span.iter().map(|visit| visit.tile.shape.bytes()).sum());
                 had_room
             };
             let batch;
-            (batch, rest) = rest.split_at(rest.iter().take_while(fits).count());
+            (batch, rest) = rest.split_at(rest.iter().take_while(has_room).count());
+            // Keeping chunks slows a first touch, and pays only if another patch of the same chunks follows in time.
+            let since_last = self.note_cut(variable, batch[0][0]);
+            let keep_chunks =
+                since_last.is_some_and(|since| fits || since < TOGETHER) || fits && route == Route::TilesAndChunks;
             tour.cut(&batch.concat(), keep_chunks, || dataset.sources.drift() == drift)?;
             for span in batch.iter().map(|in_span| in_span[0].span).filter(|_| dataset.sources.drift() == drift) {
                 spans.drop_outdated(span.key(drift)?, &self.caches.disk);

@@ -6,7 +6,7 @@ use std::iter::zip;
 use std::os::unix::fs::FileExt;
 
 use super::sink::{Buffers, Form};
-use super::{Reader, Ticket, price};
+use super::{Reader, Ticket};
 use crate::cache::Area;
 use crate::error::{Context, Result};
 use crate::grid::{self, Cells, Dims, Region};
@@ -71,8 +71,9 @@ impl Transpose<'_> {
     fn group_shape(&self) -> Dims {
         let chunk = self.source_chunk();
         let covering = self.clipped(zip(&chunk, &self.unit).map(|(chunk, &unit)| chunk.next_multiple_of(unit)));
-        let cuts_chunks =
-            |shape: &[u64], dim: usize| shape[dim] % chunk[dim] != 0 || self.region.start[dim] % chunk[dim] != 0;
+        let cuts_chunks = |shape: &[u64], dim: usize| {
+            !shape[dim].is_multiple_of(chunk[dim]) || !self.region.start[dim].is_multiple_of(chunk[dim])
+        };
         let waste = |shape: &[u64], dim: usize| {
             Some(16 * chunk[dim] / shape[dim]).filter(|&share| share > 0 && cuts_chunks(shape, dim))
         };
@@ -89,10 +90,6 @@ impl Transpose<'_> {
     /// The boxes that are each read in one go. Work can be shared out or resumed by these.
     pub fn groups(&self) -> impl Iterator<Item = Region> + use<> {
         self.region.divide(&self.group_shape())
-    }
-
-    pub fn price(&self, groups: &[Region]) -> u64 {
-        groups.iter().map(|group| price(self.variable, std::slice::from_ref(group))).fold(0, u64::saturating_add)
     }
 
     /// Hands every block of `groups` to `sink` as a C-order array.

@@ -130,7 +130,7 @@ pub(super) fn scan(reader: &Arc<BlockReader>, wanted: Wanted) -> Result<Scan> {
         for (scale, &len) in scales.iter().zip(node.dataset.shape()) {
             shape.push(scale.and_then(|scale| lengths.get(&scale)).copied().unwrap_or(len));
             // Dimensions with no name are shared by length within a group, as netCDF-C does.
-            let name = scale.map(name_of).unwrap_or_else(|| {
+            let unnamed_dim = || {
                 let phony = |number: usize| format!("phony_dim_{number}");
                 let shared = (0..unnamed.len())
                     .find(|&number| unnamed[number] == (group, len) && !dims.contains(&phony(number)));
@@ -138,7 +138,8 @@ pub(super) fn scan(reader: &Arc<BlockReader>, wanted: Wanted) -> Result<Scan> {
                     unnamed.push((group, len));
                     unnamed.len() - 1
                 }))
-            });
+            };
+            let name = scale.map_or_else(unnamed_dim, name_of);
             dims.push(name);
         }
         let header = file.get_or_parse_header(node.dataset.address()).context(DAMAGED)?;

@@ -20,7 +20,11 @@ const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
 pub(crate) fn is_store(location: &Location) -> bool {
     match location.as_local() {
         Some(folder) => [".zgroup", "zarr.json"].iter().any(|name| folder.join(name).is_file()),
-        None => location.to_string().split('/').skip(3).any(|segment| segment.ends_with(".zarr")),
+        None => location
+            .to_string()
+            .split('/')
+            .skip(3)
+            .any(|segment| segment.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("zarr"))),
     }
 }
 

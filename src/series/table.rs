@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::statistic::Op;
 use crate::locate::{Cell, Grid, Times};
 use crate::pool::Reservation;
-use crate::values::{Array, DType, Meaning, write_float};
+use crate::values::{Array, DType, Meaning, Scalar, write_float};
 
 pub(crate) struct Table {
     pub times: Arc<Times>,
@@ -83,7 +83,7 @@ impl Column {
         }
         Batch {
             values: Array::from_cells(dtype, &stored.cells::<u64>()[rows]),
-            masks: self.meaning.packing.masks().map(|mask| mask.get()).collect(),
+            masks: self.meaning.packing.masks().map(Scalar::get).collect(),
         }
     }
 }

@@ -55,7 +55,7 @@ pub(crate) fn array(opening: String, pieces: impl Iterator<Item = Bytes> + Send)
     let items = std::iter::from_fn(move || {
         pieces.next().map(|piece| if pieces.peek().is_some() { piece } else { piece.slice(..piece.len() - 1) })
     });
-    once(format!("{opening}:[").into()).chain(items).chain(once(Bytes::from_static(b"]")))
+    once((opening + ":[").into()).chain(items).chain(once(Bytes::from_static(b"]")))
 }
 
 pub(super) fn json(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {

@@ -123,7 +123,7 @@ impl Stores {
     fn call<T>(
         &self,
         remote: &Remote,
-        call: impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>,
+        call: &impl AsyncFn(&dyn ObjectStore) -> object_store::Result<T>,
     ) -> Result<object_store::Result<T>> {
         let runtime = self.runtime.get_or_init(|| {
             let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -155,14 +155,13 @@ impl Stores {
         range: Option<Range<u64>>,
         expected: Option<&Identity>,
     ) -> Result<Option<(Identity, Bytes)>> {
-        let errand = Errand::new(remote, allowed);
-        let mut options =
-            GetOptions { head: range.is_none(), range: range.clone().map(Into::into), ..GetOptions::default() };
+        let (errand, len) = (Errand::new(remote, allowed), range.as_ref().map(|range| range.end - range.start));
+        let mut options = GetOptions { head: range.is_none(), range: range.map(Into::into), ..GetOptions::default() };
         // A weak ETag never satisfies If-Match; the reply's own is compared instead.
         options.if_match =
             expected.and_then(|identity| identity.etag.as_deref()).filter(|tag| !tag.starts_with("W/")).map(Into::into);
         options.extensions.insert(errand.clone());
-        let outcome = self.call(remote, async |store| {
+        let outcome = self.call(remote, &async |store| {
             let reply = store.get_opts(&remote.key, options.clone()).await?;
             let identity = identity_of(&reply.meta);
             Ok((identity, if options.head { Bytes::new() } else { reply.bytes().await? }))
@@ -170,9 +169,7 @@ impl Stores {
         let fault = |why: &str| Location::Remote(remote.clone()).fault(format!("cannot be fetched: {why}"));
         match outcome {
             Ok((identity, _)) if expected.is_some_and(|expected| *expected != identity) => Ok(None),
-            Ok((_, bytes)) if range.is_some_and(|range| range.end - range.start != bytes.len() as u64) => {
-                Err(fault("the reply was cut short"))
-            }
+            Ok((_, bytes)) if len.is_some_and(|len| len != bytes.len() as u64) => Err(fault("the reply was cut short")),
             Ok(reply) => Ok(Some(reply)),
             Err(object_store::Error::NotFound { .. }) if errand.status() == Some(404) => Ok(None),
             Err(object_store::Error::Precondition { .. }) => Ok(None),
@@ -190,7 +187,7 @@ impl Stores {
 
     /// Every object under a prefix of a bucket.
     pub fn list(&self, prefix: &Remote) -> Result<Vec<(Location, Identity)>> {
-        let listing = self.call(prefix, async |store| store.list(Some(&prefix.key)).try_collect::<Vec<_>>().await)?;
+        let listing = self.call(prefix, &async |store| store.list(Some(&prefix.key)).try_collect::<Vec<_>>().await)?;
         let entry = |meta: ObjectMeta| {
             (Location::Remote(Remote { key: meta.location.clone(), ..prefix.clone() }), identity_of(&meta))
         };
@@ -198,12 +195,12 @@ impl Stores {
     }
 
     pub fn put(&self, remote: &Remote, bytes: &Bytes) -> Result<()> {
-        let outcome = self.call(remote, async |store| store.put(&remote.key, bytes.clone().into()).await)?;
+        let outcome = self.call(remote, &async |store| store.put(&remote.key, bytes.clone().into()).await)?;
         outcome.map(drop).map_err(|error| bucket_fault(remote, "written", &error))
     }
 
     pub fn delete(&self, remote: &Remote) -> Result<()> {
-        self.call(remote, async |store| store.delete(&remote.key).await)?
+        self.call(remote, &async |store| store.delete(&remote.key).await)?
             .map_err(|error| bucket_fault(remote, "deleted", &error))
     }
 }

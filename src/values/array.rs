@@ -56,6 +56,7 @@ impl Array {
     }
 
     /// The bytes of one cell, as a value.
+    #[cfg(test)]
     pub fn scalar(&self, at: usize) -> Scalar {
         Scalar::from_bytes(&self.bytes()[at * self.dtype.size()..][..self.dtype.size()], false)
     }

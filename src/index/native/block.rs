@@ -17,7 +17,7 @@ use crate::error::{Error, Kind, Result};
 use crate::grid::{self, Dims};
 use crate::index::Opening;
 use crate::index::table::{self, Column, Footer, Group};
-use crate::model::{ChunkRef, MemoryTable, Page, RefTable, Span};
+use crate::model::{ChunkRef, MemoryTable, Page, RefTable, Span, Tables};
 use crate::source::{Identity, Location, Source, WHOLE_FILE};
 
 const GROUP_ROWS: usize = 8192;
@@ -216,7 +216,7 @@ pub(super) fn write_block<'a>(
 }
 
 /// A file and the references of each of its arrays, in C order.
-type Pending = (FileRecord, Vec<Option<Arc<[ChunkRef]>>>);
+type Pending = (FileRecord, Tables);
 
 /// Collects scanned files, and writes a block whenever enough have come.
 pub(crate) struct BlockWriter<'a> {
@@ -241,7 +241,7 @@ impl<'a> BlockWriter<'a> {
         files.len() < BLOCK_FILES && (rows as usize) * size_of::<ChunkRef>() < BLOCK_BYTES
     }
 
-    pub fn add(&mut self, file: FileRecord, tables: Vec<Option<Arc<[ChunkRef]>>>) -> Result<()> {
+    pub fn add(&mut self, file: FileRecord, tables: Tables) -> Result<()> {
         self.pending_bytes += tables.iter().flatten().flat_map(|refs| refs.iter()).map(ChunkRef::weight).sum::<usize>();
         self.pending.push((file, tables));
         if self.pending_bytes >= BLOCK_BYTES || self.pending.len() >= BLOCK_FILES { self.close_block() } else { Ok(()) }

@@ -11,7 +11,7 @@ use super::{Blocks, Placement};
 use crate::cf::Instant;
 use crate::digest::{self, Digest};
 use crate::error::{Context, Result};
-use crate::model::{ArraySpec, ChunkRef, RefCursor, Stored};
+use crate::model::{ArraySpec, RefCursor, Stored, Tables};
 use crate::source::{Identity, Source};
 use crate::values::{Array, Attrs};
 
@@ -62,7 +62,7 @@ impl FileRecord {
     }
 
     /// The references of each array in C order, read back from its block.
-    pub fn tables(&self, blocks: &Blocks) -> Result<Vec<Option<Arc<[ChunkRef]>>>> {
+    pub fn tables(&self, blocks: &Blocks) -> Result<Tables> {
         let table = |array: &ArrayRecord| {
             let (stored, mut cursor) = (array.stored(None, blocks)?, RefCursor::default());
             let chunks = crate::grid::Region::whole(&array.spec.chunk_counts()).indices();

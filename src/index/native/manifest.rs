@@ -179,7 +179,7 @@ impl Index {
             sources: opening.sources.clone(),
             digest,
         };
-        let tables = manifest.blocks.iter().map(|name| name.to_string()).collect();
+        let tables = manifest.blocks.iter().map(ToString::to_string).collect();
         Ok(Self {
             dataset,
             recipe: manifest.recipe,
