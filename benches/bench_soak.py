@@ -7,7 +7,7 @@ and open files are sampled. `--soak-seconds` sets the length.
 """
 
 import signal
-import statistics
+import time
 
 import numpy as np
 import psutil
@@ -26,19 +26,20 @@ def run(bench: Bench) -> None:
     limits = ("--memory", f"{load.MEMORY_MIB}MiB", "--cache-size", "300MiB")
     with bench.serve(*bench.indexed(sarah.LONG), *limits) as server:
         process = psutil.Process(server.process.pid)
+        start = time.monotonic()
         for number in range(ROUNDS):
             latencies += load.drive(server.url, truth, KINDS, 16, seconds / ROUNDS, seed=number)
             resident.append(process.memory_info().rss)
             open_files.append(process.num_fds())
             process.send_signal(signal.SIGHUP)
-        peak = peak_rss(process.pid)
+        elapsed, peak = time.monotonic() - start, peak_rss(process.pid)
 
-    bench.record(f"Replies in {seconds:g} s, all right", len(latencies), unit="")
+    bench.record(f"Replies in {elapsed:.0f} s, all right", len(latencies), unit="")
     for percent in (50, 99):
         bench.record(f"p{percent}", float(np.percentile(latencies, percent)))
     bench.record("Peak memory", peak, unit="B", at_most=load.MEMORY_MIB * MIB + 100 * MB)
     # The caches are still filling in the first quarter.
     for name, samples, unit in (("Memory", resident, "B"), ("Open files", open_files, "")):
-        second, last = (statistics.median(samples[ROUNDS * n // 4 : ROUNDS * (n + 1) // 4]) for n in (1, 3))
-        bench.record(f"{name}, second quarter", second, unit=unit)
-        bench.record(f"{name}, last quarter", last, unit=unit, at_most=1.1 * second)
+        second, last = (max(samples[ROUNDS * n // 4 : ROUNDS * (n + 1) // 4]) for n in (1, 3))
+        bench.record(f"{name}, most in the second quarter", second, unit=unit)
+        bench.record(f"{name}, most in the last quarter", last, unit=unit, at_most=1.1 * second)

@@ -117,7 +117,7 @@ def test_every_command_takes_urls(tmp_path: Path, web: Proxy, rain: xr.Dataset) 
     run("verify", indexed(tmp_path, web.url), "--allow", web.url)
     run("export", source[0], tmp_path / "out.zarr", *DAYS)
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr").rain.load(), rain.rain)
-    run("warm", *source, *cache)
+    run("warm", *source, *cache, "--var", "rain")
     web.forget()
     assert_series(run("series", *source, *cache, *POINT_FLAGS).stdout, rain.rain)
     assert web.gets() == []
