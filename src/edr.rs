@@ -1,12 +1,12 @@
-//! OGC API Environmental Data Retrieval, as a translation: a query becomes a series at a list of points.
+//! OGC API Environmental Data Retrieval, as a translation: a query becomes a table of series, or a subset.
 //!
 //! <https://docs.ogc.org/is/19-086r6/19-086r6.html>
 
+mod cells;
 mod collection;
 mod coverage;
 mod request;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(crate) use collection::{collection, collections, conformance, landing};
@@ -16,10 +16,10 @@ use self::coverage::Domain;
 use crate::catalog::Served;
 use crate::cf::text_attr;
 use crate::error::{Error, Result};
-use crate::locate::{Area, Bbox, Cell, Grid};
+use crate::locate::{Bbox, Grid};
 use crate::model::{Dataset, Variable};
 use crate::read::Ticket;
-use crate::series::{MAX_POINTS, Pieces, Place, Point, Query, Table};
+use crate::series::{Pieces, Place, Query, Table};
 
 /// Query parameters, as series and subsets take them.
 type Pairs = Vec<(String, String)>;
@@ -33,20 +33,6 @@ fn vertical<'a>(dataset: &'a Dataset, variable: &Variable) -> Option<&'a Arc<Var
         let marked = text_attr(&found.attrs, "axis") == Some("Z") || found.attrs.contains_key("positive");
         marked || NAMES.contains(&found.name().to_lowercase().as_str())
     })
-}
-
-/// The cells whose centres are in an area. A series finds a cell by its position, so twins count once.
-fn cells_in(grid: &Grid, area: &Area) -> Result<Vec<Cell>> {
-    let boxes = grid.weights(area, false)?;
-    let inside = boxes.iter().flat_map(|(own, weights)| own.indices().zip(weights)).filter(|cell| *cell.1 > 0.0);
-    let mut seen = HashSet::new();
-    let is_new = |cell: &Cell| seen.insert([cell.lat, cell.lon.rem_euclid(360.0)].map(f64::to_bits));
-    let cells: Vec<Cell> = inside.map(|cell| grid.cell(&cell.0)).filter(is_new).take(MAX_POINTS + 1).collect();
-    if cells.len() > MAX_POINTS {
-        let remedy = "ask for a smaller one, or use f=nc";
-        return Err(Error::request(format!("the area has more than the limit of {MAX_POINTS} cells; {remedy}")));
-    }
-    Ok(cells)
 }
 
 impl Request {
@@ -91,20 +77,14 @@ impl Request {
 
     /// Reads every value, and gives the reply as CSV or CoverageJSON.
     pub fn answer(&self, served: &Served, ticket: &Ticket) -> Result<Pieces> {
-        let (pairs, grid) = self.resolve(served)?;
-        let mut query = Query::parse(pairs, None)?;
-        let domain = match &query.place {
-            Place::Area(area) => {
-                let mut cells = cells_in(&grid, area)?;
-                let domain = Domain::arrange(&mut cells, area.bounds(), grid.lines().is_some());
-                let point = |cell: &Cell| Point { label: None, lat: cell.lat, lon: cell.lon };
-                query.place = Place::Points(cells.iter().map(point).collect());
-                domain
-            }
-            Place::Points(points) if points.len() == 1 => Domain::Point,
-            _ => Domain::Points,
+        let query = Query::parse(self.resolve(served)?.0, None)?;
+        let (table, domain) = if let Place::Area(area) = &query.place {
+            cells::read(served, &query, area, ticket)?
+        } else {
+            let table = Table::read(served, &query, served.reader.working.bytes(), ticket)?;
+            let domain = if table.spots.len() == 1 { Domain::Point } else { Domain::Points };
+            (table, domain)
         };
-        let table = Table::read(served, &query, served.reader.working.bytes(), ticket)?;
         if table.rows.is_empty() {
             table.times.steps_in_or_fail(&query.filter)?;
             return Err(Error::request("the dataset has no time steps"));

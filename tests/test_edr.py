@@ -11,7 +11,7 @@ from covjson_pydantic.coverage import Coverage
 from edr_pydantic.capabilities import ConformanceModel, LandingPageModel
 from edr_pydantic.collections import Collection, Collections
 
-from support.geographies import ODD_NAME, serve_world
+from support.geographies import ODD_NAME, geographies, serve_world
 from support.server import SAMPLE, fetch, serve
 
 TURIN = "POINT(7.72 45.08)"
@@ -208,6 +208,15 @@ def test_a_client_finds_its_way_from_the_landing_page(world):
 )
 def test_a_bad_query_is_told_what_is_wrong(world, kind, query, words):
     assert words in ask(world, "sample", kind, status=400, **query).json()["error"]
+
+
+def test_stations_at_one_position_keep_their_own_values(tmp_path):
+    twins = geographies()["stations"].isel(site=[0, 0, 1])
+    twins.v[1] += 1
+    twins.to_netcdf(tmp_path / "twins.nc")
+    with serve(f"d={tmp_path / 'twins.nc'}") as server:
+        rows = as_rows(fetch(f"{server.dataset()}/edr/cube?bbox=0,40,20,60"))
+    np.testing.assert_array_equal(np.float32(rows.v), twins.v.values.ravel())
 
 
 def test_a_query_obeys_the_decode_limit():

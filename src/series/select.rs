@@ -37,7 +37,7 @@ pub(crate) fn has_series(dataset: &Dataset, variable: &Variable) -> bool {
 }
 
 /// The variables of a query, each with its time dimension.
-pub(super) fn variables<'a>(served: &'a Served, query: &Query) -> Result<Vec<(&'a Variable, usize)>> {
+pub(crate) fn variables<'a>(served: &'a Served, query: &Query) -> Result<Vec<(&'a Variable, usize)>> {
     let dataset = &served.dataset;
     let mut chosen: Vec<&Arc<Variable>> = Vec::new();
     for name in &query.variables {
@@ -212,7 +212,7 @@ impl<'a> Selection<'a> {
 }
 
 /// A variable narrowed to what the query picks along its dimensions. Time stays whole, and so does the grid if the query has a place.
-fn further_dims(served: &Served, query: &Query, variable: &Variable, grid: Option<&Grid>) -> Result<Region> {
+pub(crate) fn further_dims(served: &Served, query: &Query, variable: &Variable, grid: Option<&Grid>) -> Result<Region> {
     let (dataset, time) = (&served.dataset, served.dataset.step_dim(variable));
     let in_grid = |dim: usize| grid.is_some_and(|grid| grid.dims.contains(&variable.dims[dim]));
     let mut rest = variable.whole();

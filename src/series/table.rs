@@ -16,7 +16,7 @@ pub(crate) struct Table {
     pub rows: Range<usize>,
     pub spots: Vec<Spot>,
     pub columns: Vec<Column>,
-    pub(super) _memory: Reservation,
+    pub _memory: Reservation,
 }
 
 /// The cell that answered a point, or an area.
