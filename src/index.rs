@@ -30,8 +30,8 @@ impl PageCache {
     pub fn new(max_bytes: u64) -> Self {
         let page_bytes = |page: &Page| page.refs.iter().map(crate::model::ChunkRef::weight).sum();
         Self {
-            pages: MemoryCache::new(max_bytes / 4 * 3, page_bytes),
-            footers: MemoryCache::new(max_bytes / 4, |footer| footer.memory_bytes()),
+            pages: MemoryCache::new(max_bytes / 8 * 7, page_bytes),
+            footers: MemoryCache::new(max_bytes / 8, |footer| footer.memory_bytes()),
         }
     }
 }

@@ -313,6 +313,9 @@ impl Subject {
 
 fn compare_packing(indexed: &Variable, own: &Variable) -> Option<String> {
     let (ours, theirs) = (&own.meaning.packing, &indexed.meaning.packing);
+    if own.meaning.true_dtype() != indexed.meaning.true_dtype() {
+        return Some("its _Unsigned is not that of the index".into());
+    }
     // A float32 attribute may have gone through its shortest decimal form.
     let differ = |a: f64, b: f64| (a - b).abs() > 2e-7 * a.abs();
     if differ(ours.scale.unwrap_or(1.0), theirs.scale.unwrap_or(1.0))

@@ -38,7 +38,8 @@ impl Engine {
         };
         let reader = Arc::new(Reader::new(memory_bytes, DiskCache::open(options.cache_folder(), options.cache_size)));
 
-        let pages = PageCache::new(Shares::of(memory_bytes).references.max((16 << 20).min(memory_bytes / 4)));
+        // A read of whole frames goes over every page of a block for each step, so one block must fit.
+        let pages = PageCache::new(Shares::of(memory_bytes).references.max((48 << 20).min(memory_bytes / 4)));
         Ok(Arc::new(Self { reader, stores: Stores::new(settings), memory_bytes, pages }))
     }
 

@@ -141,9 +141,11 @@ unsafe fn copy_plane<const N: usize>(cells: Cells, from: usize, target: &Target,
         match (cells.shuffled, run.from) {
             (false, 1) => out.copy_from_slice(&whole[from..][..out.len()]),
             (false, step) => out.iter_mut().enumerate().for_each(|(i, cell)| *cell = whole[from + i * step]),
-            (true, 1) => interleave(planes.map(|plane| &plane[from..]), out),
+            (true, 1) => interleave(&planes, from, out),
             (true, step) => {
-                out.iter_mut().enumerate().for_each(|(i, cell)| *cell = planes.map(|plane| plane[from + i * step]));
+                out.iter_mut()
+                    .enumerate()
+                    .for_each(|(i, cell)| (0..N).for_each(|k| cell[k] = planes[k][from + i * step]));
             }
         }
         if cells.swapped {
@@ -157,17 +159,23 @@ fn transpose<const N: usize>(cells: &[[u8; N]], step: usize, mut out: [&mut [[u8
     let len = out[0].len();
     // The last square overlaps the one before it, instead of being ragged.
     for start in (0..len).step_by(SQUARE).map(|start| start.min(len - SQUARE)) {
-        let square: [&[[u8; N]]; SQUARE] = std::array::from_fn(|i| &cells[(start + i) * step..][..SQUARE]);
+        let mut square = [[[0; N]; SQUARE]; SQUARE];
+        for (i, column) in square.iter_mut().enumerate() {
+            column.copy_from_slice(&cells[(start + i) * step..][..SQUARE]);
+        }
         for (row, out) in out.iter_mut().enumerate() {
-            out[start..][..SQUARE].copy_from_slice(&square.map(|column| column[row]));
+            for (cell, column) in out[start..][..SQUARE].iter_mut().zip(&square) {
+                *cell = column[row];
+            }
         }
     }
 }
 
 /// Each width has the form of loop that compiles to vector instructions.
 #[inline]
-fn interleave<const N: usize>(planes: [&[u8]; N], out: &mut [[u8; N]]) {
-    let planes = planes.map(|plane| &plane[..out.len()]);
+fn interleave<const N: usize>(planes: &[&[u8]; N], from: usize, out: &mut [[u8; N]]) {
+    let mut planes = *planes;
+    planes.iter_mut().for_each(|plane| *plane = &plane[from..][..out.len()]);
     for (i, cell) in out.iter_mut().enumerate() {
         match N {
             4 => {

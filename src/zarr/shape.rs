@@ -120,10 +120,15 @@ pub(crate) fn default_chunks(dataset: &Dataset, variable: &Variable, max_bytes: 
         let longest = variable.stored().map(|(_, steps)| steps).max().unwrap_or(1).max(1);
         chunks[variable.axis] = chunks[variable.axis].min(longest);
     }
-    if shapes.len() > 1 && grid::volume(&chunks) < cells_in(MIXED_BYTES, variable) {
+    let raw = variable.stored().all(|(stored, _)| stored.layout.is_raw());
+    // NetCDF-3 stores each record by itself, which can be thousands of chunks of a few bytes.
+    let crumbs = raw
+        && grid::volume(&chunks) < cells_in(1024, variable)
+        && grid::volume(&grid::chunk_counts(&variable.shape, &chunks)) > 1000;
+    if (shapes.len() > 1 || crumbs) && grid::volume(&chunks) < cells_in(MIXED_BYTES, variable) {
         chunks = grid::grow_trailing(&chunks, &variable.shape, cells_in(MIXED_BYTES, variable));
     }
-    let raw = variable.stored().all(|(stored, _)| stored.layout.is_raw());
+
     let most = cells_in(if raw { RAW_BYTES.min(max_bytes) } else { max_bytes }, variable);
     if grid::volume(&chunks) > most {
         chunks = grid::shrink_leading(
