@@ -47,7 +47,8 @@ def run(bench: Bench) -> None:
     script = (sys.executable, __file__, folder, ours / name, theirs)
     peer = bench.median_of(lambda: command(*script, env={"PYTHONPATH": ":".join(sys.path)}).seconds)
     stores = [tensorstore.open({"driver": "zarr3", "kvstore": f"file://{path}"}) for path in (ours / name, theirs)]
-    np.testing.assert_array_equal(*(store.result()[:, -40:].read().result() for store in stores))
+    got, want = (store.result().read().result() for store in stores)
+    np.testing.assert_array_equal(got, want)
 
     bench.compare("Export", plenty.seconds, "h5py, then TensorStore", peer, faster=2)
     bench.compare("Export with `--memory 256MiB`", tight.seconds, "with 2 GiB", plenty.seconds, within=2)

@@ -28,7 +28,7 @@ def with_xarray(folder: Path, name: str, op: str) -> xr.DataArray:
         coords="minimal",
         compat="override",
         join="override",
-        **({"consolidated": False} if stores else {}),
+        backend_kwargs={"consolidated": False} if stores else {},
     ) as dataset:
         values = dataset[name]
         result = values.mean("time") if op == "mean" else values.chunk(time=-1).quantile(0.95, "time")

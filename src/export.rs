@@ -101,6 +101,10 @@ pub(crate) fn subset(served: &Served, selection: &Selection, ticket: &Ticket) ->
         )));
     }
     plan.announce(means)?;
+    // Downloads hold their files for as long as their clients take.
+    if reader.caches.disk.free_bytes().is_some_and(|free| plan.bytes() > free / 2) {
+        return Err(Error::unavailable("the server's scratch folder is too full for that; ask for less, or try later"));
+    }
     let _memory = reader.reserve(plan.bytes().min(means.memory) * 2);
     let file = tempfile::NamedTempFile::new_in(&folder).or_else(|_| tempfile::NamedTempFile::new());
     let file = file.context_at(FAILED, &folder)?;

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tensorstore
 import xarray as xr
-
 import zarr
+
 from support.archives import field, netcdf, periods, put, touch_later, write_period, write_regular
 from support.oracle import assert_dataset, decoded, expected
 from support.remote_s3 import BUCKET, WEED, aws_environment, seaweedfs
@@ -136,7 +136,7 @@ def test_an_unfinished_export_resumes_and_keeps_what_is_written(archive, tmp_pat
     run("export", folder, out, *options, "--part", "0/2")
     emptied, *kept = sorted((out / "v/c").glob("*/*/*"))
     emptied.write_bytes(b"")
-    (out / "v/x.zarrgate-partial").write_bytes(b"left by a crash")
+    (out / "v/c/0/0/0Ab12Cd.zarrgate-partial").write_bytes(b"left by a crash")
     inodes = [path.stat().st_ino for path in kept]
     assert "--overwrite" in refused(folder, out, *options, "--level", "2")
     run("export", folder, out, *options)

@@ -50,6 +50,7 @@ def archive(tmp_path_factory):
 )
 def test_the_file_equals_the_sources(archive, tmp_path, options):
     (folder, want), out = archive, tmp_path / "out.nc"
+    (tmp_path / "out.ncAb12Cd.zarrgate-partial").write_text("left by a crash")
     run("export", folder, out, *options)
     for engine in ("netcdf4", "h5netcdf"):
         assert_dataset(expected(out, engine=engine), want)

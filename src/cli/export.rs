@@ -70,7 +70,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     match outcome? {
         Outcome::Finished => eprintln!("Wrote {out}."),
         Outcome::Waiting { missing } => {
-            eprintln!("This part is written. {out} awaits {missing} files from other parts.")
+            eprintln!("This part is written. {out} awaits {missing} files from other parts.");
         }
         Outcome::Idle => eprintln!("This part has nothing to write: there are more parts than pieces."),
     }

@@ -117,7 +117,11 @@ mod tests {
             let cells = Array::from_cells(DType::U16, &(0..frame.cells() as u16).collect::<Vec<_>>());
             let got = Mutex::new(Vec::new());
             let cutter = Cutter { frame: &frame, cells: &cells, chunk: &chunk, padding: &[255, 255] };
-            cutter.run(&frame, 1, |bytes| Ok(bytes.to_vec()), |index, bytes| { got.lock().push((index, bytes)); Ok(()) }).unwrap();
+            let keep = |index, bytes| {
+                got.lock().push((index, bytes));
+                Ok(())
+            };
+            cutter.run(&frame, 1, |bytes| Ok(bytes.to_vec()), keep).unwrap();
 
             let cell = |index: Dims| {
                 let cell = Region { start: index, shape: chunk.iter().map(|_| 1).collect() };

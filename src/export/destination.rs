@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use super::store::{PARTIAL, Store};
+use super::store::{Store, meant_as};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::model::{ChunkRef, Dataset, RefCursor};
@@ -103,7 +103,7 @@ impl<'a> Destination<'a> {
             return Ok(self.without_empty(keys));
         }
         // Another part may be writing its marker just now.
-        keys.retain(|key| !key.ends_with(PARTIAL));
+        keys.retain(|key| meant_as(key).is_none());
         let unfinished = keys.iter().any(|key| key.starts_with(MARKER));
         if !keys.is_empty() {
             if !unfinished && !ROOT_KEYS.iter().any(|key| keys.contains(*key)) {
@@ -130,7 +130,7 @@ impl<'a> Destination<'a> {
     /// After a power cut a file can be in place with nothing in it.
     fn without_empty(&self, mut keys: HashSet<String>) -> HashSet<String> {
         if let Some(root) = self.store.root.as_local() {
-            keys.retain(|key| key.ends_with(PARTIAL) || has_content(&root.join(key)));
+            keys.retain(|key| meant_as(key).is_some() || has_content(&root.join(key)));
         }
         keys
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::destination::{Destination, Guard, exists, has_content};
 use super::encode::Deflate;
 use super::plan::{Plan, Timeline};
-use super::store::{Store, partial_file, put_in_place};
+use super::store::{Store, partial_file, put_in_place, remove_partial_files};
 use super::{Export, Outcome, Share, netcdf};
 use crate::catalog::{Pattern, Served};
 use crate::digest;
@@ -19,13 +19,13 @@ use crate::source::Location;
 /// Two files are made at once, so that one is read while the other is closed.
 const LANES: usize = 2;
 
-impl Export {
-    fn write_file(plan: &Plan, path: &Path, deflate: &Deflate, means: Means) -> Result<()> {
-        let file = partial_file(path)?;
-        netcdf::write(file.path(), plan, deflate, means)?;
-        put_in_place(file, path)
-    }
+fn write_file(plan: &Plan, path: &Path, deflate: &Deflate, means: Means) -> Result<()> {
+    let file = partial_file(path)?;
+    netcdf::write(file.path(), plan, deflate, means)?;
+    put_in_place(file, path)
+}
 
+impl Export {
     /// Fails unless a file may be written at `path`.
     fn check_free(&self, path: &Path, guard: &Guard) -> Result<()> {
         let place = Location::Local(path.into());
@@ -46,7 +46,8 @@ impl Export {
         let deflate = self.compression.for_netcdf()?;
         self.check_free(path, &Guard::new(means.dataset, &self.sources))?;
         plan.announce(means)?;
-        Self::write_file(plan, path, &deflate, means).map(|()| Outcome::Finished)
+        remove_partial_files(&[path].into());
+        write_file(plan, path, &deflate, means).map(|()| Outcome::Finished)
     }
 
     pub(super) fn to_files(&self, served: &Served, plan: &Plan, pattern: &str, means: Means) -> Result<Outcome> {
@@ -70,10 +71,11 @@ impl Export {
             destination.mark()?;
         }
         let to_do: Vec<_> = self.share.of(&files).filter(|(path, _)| !has_content(path)).collect();
+        remove_partial_files(&to_do.iter().map(|(path, _)| path.as_path()).collect());
         let means = Means { memory: means.memory / LANES as u64, ..means };
         to_do.iter().try_for_each(|(_, steps)| plan.during(&timeline.dim, steps, means).announce(means))?;
         pool::for_each(LANES, to_do, |(path, steps)| {
-            Self::write_file(&plan.during(&timeline.dim, steps, means), path, &deflate, means)
+            write_file(&plan.during(&timeline.dim, steps, means), path, &deflate, means)
         })?;
         match files.iter().filter(|(path, _)| !has_content(path)).count() {
             0 => destination.unmark().map(|()| Outcome::Finished),

@@ -75,7 +75,7 @@ impl Selection {
         for variable in variables {
             match self.steps(served, variable)? {
                 Some((time, runs)) if runs.len() <= 1 => {
-                    clip.keep(dataset, variable, time, runs.first().cloned().unwrap_or_default())
+                    clip.keep(dataset, variable, time, runs.first().cloned().unwrap_or_default());
                 }
                 Some(_) => {
                     return Err(Error::request(format!(

@@ -10,8 +10,9 @@ use crate::error::{Context, Result};
 use crate::source::{Location, Stores};
 
 const UNWRITABLE: &str = "the output cannot be written; check its permissions and free space";
-/// Ends the name of a file that is still being written.
-pub(super) const PARTIAL: &str = ".zarrgate-partial";
+/// A file that is still being written has its name, some random letters, and this.
+const PARTIAL: &str = ".zarrgate-partial";
+const RANDOM_LETTERS: usize = 6;
 
 pub(super) struct Store<'a> {
     pub root: &'a Location,
@@ -86,9 +87,29 @@ pub(super) fn partial_file(path: &Path) -> Result<NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     let mut builder = tempfile::Builder::new();
     // The umask narrows this, as for any other new file.
-    builder.suffix(PARTIAL).permissions(std::fs::Permissions::from_mode(0o666));
+    builder
+        .prefix(path.file_name().unwrap_or_default())
+        .rand_bytes(RANDOM_LETTERS)
+        .suffix(PARTIAL)
+        .permissions(std::fs::Permissions::from_mode(0o666));
     let again = |_| std::fs::create_dir_all(folder).and_then(|()| builder.tempfile_in(folder));
     builder.tempfile_in(folder).or_else(again).context_at(UNWRITABLE, path)
+}
+
+/// The name that a partial file was to get; `None` for any other file.
+pub(super) fn meant_as(name: &str) -> Option<&str> {
+    let start = name.strip_suffix(PARTIAL)?;
+    start.get(..start.len().checked_sub(RANDOM_LETTERS)?)
+}
+
+/// Removes what interrupted runs have left of these files.
+pub(super) fn remove_partial_files(paths: &HashSet<&Path>) {
+    let folders: HashSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
+    for path in folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()) {
+        if path.to_str().and_then(meant_as).is_some_and(|meant| paths.contains(Path::new(meant))) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
 }
 
 pub(super) fn put_in_place(file: NamedTempFile, path: &Path) -> Result<()> {

@@ -10,7 +10,7 @@ use super::destination::{Destination, Guard};
 use super::encode::Blosc;
 use super::item::Item;
 use super::plan::Plan;
-use super::store::{PARTIAL, Store};
+use super::store::{Store, meant_as};
 use super::{Export, Outcome, Shards, Share, shards};
 use crate::digest;
 use crate::error::{Error, Result};
@@ -62,8 +62,10 @@ impl Export {
         let (inner, outer): (Vec<_>, Vec<_>) = documents.iter().partition(|(key, _)| key.contains('/'));
         pool::for_each(pool::width(root.is_remote()), inner, |(key, document)| store.put(key, &[document]))?;
         outer.into_iter().try_for_each(|(key, document)| store.put(key, &[document]))?;
-        // Outside the folders of chunks, a partial file may be the metadata that another part is writing now.
-        let is_left_over = |key: &&String| key.ends_with(PARTIAL) && (self.share == Share::ALL || key.contains("/c/"));
+        // Another part may be writing the metadata just now.
+        let is_left_over = |key: &&String| {
+            meant_as(key).is_some_and(|meant| self.share == Share::ALL || !documents.contains_key(meant))
+        };
         written.iter().filter(is_left_over).try_for_each(|key| store.delete(key))?;
         destination.unmark().map(|()| Outcome::Finished)
     }
@@ -119,13 +121,13 @@ impl Output<'_> {
         let (ArrayNode { encoding, chunks: chunk, .. }, dtype) = (self.node, self.node.meaning.dtype);
         let blosc =
             if let Compression::Blosc(settings) = encoding.compression { Some(Blosc::new(settings)) } else { None };
-        let encode = |bytes: &[u8]| match &blosc {
-            Some(blosc) => blosc.compress(bytes, dtype.size()),
-            None => {
-                let mut cells = Array::zeroed(dtype, bytes.len() / dtype.size());
-                cells.bytes_mut().copy_from_slice(bytes);
-                encoding.encode(cells).map(Vec::from)
+        let encode = |bytes: &[u8]| {
+            if let Some(blosc) = &blosc {
+                return blosc.compress(bytes, dtype.size());
             }
+            let mut cells = Array::zeroed(dtype, bytes.len() / dtype.size());
+            cells.bytes_mut().copy_from_slice(bytes);
+            encoding.encode(cells).map(Vec::from)
         };
         let padding = &self.item.padding();
         self.item.run(groups, self.unit(), means, |frame, cells| {

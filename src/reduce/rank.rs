@@ -97,7 +97,7 @@ impl<K: Key> Order<K> {
             rewrite(rows, |bits| self.map(bits));
         }
         if let Some([low, high]) = self.infinities {
-            rewrite(rows, move |key| if (key < low) | (key > high) { K::MAX } else { key });
+            rewrite(rows, move |key| if key < low || key > high { K::MAX } else { key });
             discount(count(rows, |_, key| key == K::MAX));
         }
         // The greatest key first, while it is still told from those that the other masks become.

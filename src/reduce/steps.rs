@@ -39,12 +39,11 @@ impl Selection {
                 len = placed.end;
                 cuts.push(placed.start);
                 steps.extend(run.iter().map(|step| step - first + placed.start));
-                match parts.last_mut().filter(|_| last_end == Some(first)) {
-                    Some(adjoining) => adjoining.steps.end = placed.end,
-                    None => {
-                        let skip = if stored.repeated { stored.skip } else { position(first) };
-                        parts.push(Part { steps: placed, stored: Some(Stored { skip, ..stored.clone() }) });
-                    }
+                if let Some(adjoining) = parts.last_mut().filter(|_| last_end == Some(first)) {
+                    adjoining.steps.end = placed.end;
+                } else {
+                    let skip = if stored.repeated { stored.skip } else { position(first) };
+                    parts.push(Part { steps: placed, stored: Some(Stored { skip, ..stored.clone() }) });
                 }
                 last_end = Some(end);
             }

@@ -35,22 +35,36 @@ impl<'a> Strips<'a> {
     /// Visits the `LANES` pixels from `first` at each wanted step. Lanes past the last pixel repeat it.
     #[inline(always)]
     pub fn walk<T: Pod, const LANES: usize>(&self, cells: &[T], first: usize, mut visit: impl FnMut(&[T; LANES])) {
-        let starts: [usize; LANES] = std::array::from_fn(|lane| {
-            let pixel = (first + lane).min(self.pixels - 1);
-            pixel / self.stride * self.stride * self.len + pixel % self.stride
-        });
-        let adjacent = first % self.stride + LANES <= self.stride;
+        let (starts, adjacent) = (self.starts(first), first % self.stride + LANES <= self.stride);
         for step in self.steps {
             let cells = &cells[(step - self.first_step) as usize * self.stride..];
             let gathered;
             visit(if let Some(row) = cells[starts[0]..].first_chunk().filter(|_| adjacent) {
                 row
             } else {
-                gathered = starts.map(|start| cells[start]);
+                gathered = gather(cells, &starts);
                 &gathered
             });
         }
     }
+
+    /// Where each lane's pixel is at the first step. Like `gather`, it would only bloat every loop that it is inlined in.
+    #[inline(never)]
+    fn starts<const LANES: usize>(&self, first: usize) -> [usize; LANES] {
+        let (mut starts, mut outer, mut inner) = ([0; LANES], first / self.stride, first % self.stride);
+        for (pixel, start) in (first..).zip(&mut starts) {
+            *start = outer * self.stride * self.len + inner;
+            if pixel + 1 < self.pixels {
+                (outer, inner) = if inner + 1 < self.stride { (outer, inner + 1) } else { (outer + 1, 0) };
+            }
+        }
+        starts
+    }
+}
+
+#[inline(never)]
+fn gather<T: Pod, const LANES: usize>(cells: &[T], places: &[usize; LANES]) -> [T; LANES] {
+    places.map(|place| cells[place])
 }
 
 /// Runs `work` with the widest vectors that this processor has. Only code that is inlined into it gains.
