@@ -102,10 +102,7 @@ pub fn main() -> ExitCode {
     });
     outcome.map_or_else(
         |error| {
-            eprintln!(
-                "error: {}",
-                error.to_string().replace(|letter: char| letter.is_control() && letter != '\n', "?")
-            );
+            eprintln!("error: {error}");
             ExitCode::FAILURE
         },
         |()| ExitCode::SUCCESS,

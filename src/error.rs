@@ -31,9 +31,14 @@ pub struct Error {
     note: Option<String>,
 }
 
+/// Messages quote names from files and requests, which must not forge a log line or steer a terminal.
+fn one_line(text: &impl Display) -> String {
+    text.to_string().replace(char::is_control, "\u{fffd}")
+}
+
 impl Error {
     pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), note: None }
+        Self { kind, message: one_line(&message.into()), note: None }
     }
 
     pub(crate) fn request(message: impl Into<String>) -> Self {
@@ -50,19 +55,19 @@ impl Error {
 
     /// Adds detail for the operator alone, such as a full path.
     pub(crate) fn note(mut self, note: impl Display) -> Self {
-        self.note.get_or_insert_with(|| note.to_string());
+        self.note.get_or_insert_with(|| one_line(&note));
         self
     }
 
     /// Says what was being done, in front of the message.
     pub(crate) fn during(mut self, what: impl Display) -> Self {
-        self.message = format!("{what}: {}", self.message);
+        self.message = format!("{}: {}", one_line(&what), self.message);
         self
     }
 
     /// Says what to do, behind the message.
     pub(crate) fn remedy(mut self, remedy: impl Display) -> Self {
-        self.message = format!("{}; {remedy}", self.message);
+        self.message = format!("{}; {}", self.message, one_line(&remedy));
         self
     }
 

@@ -39,7 +39,7 @@ impl Table {
         let steps = runs.first().map_or(0, |first| first.start)..runs.last().map_or(0, |last| last.end);
         let selections = chosen
             .iter()
-            .map(|&(variable, time)| Selection::new(served, query, variable, time, &steps))
+            .map(|&(variable, time)| Selection::new(served, query, variable, time, &steps, ticket))
             .collect::<Result<Vec<_>>>()?;
 
         let bytes = selections.iter().map(Selection::memory_bytes).fold(0, u64::saturating_add);

@@ -174,7 +174,7 @@ impl Inspection {
             .filter_map(|record| record.inspect_err(|error| self.problems.push(error.to_string())).ok())
             .collect();
         if records.is_empty() {
-            return Err(crate::error::Error::data(self.problems.join("\n")));
+            return Err(crate::error::Error::data(self.problems.join("; ")));
         }
         self.files = records.len();
         records

@@ -221,7 +221,7 @@ impl<'a> Loader<'a> {
         dataset
             .omitted
             .iter()
-            .for_each(|(path, why)| tracing::warn!("{id}: {path:?} is left out: {}", why.escape_debug()));
+            .for_each(|(path, why)| tracing::warn!("{id}: {path:?} is left out: {}", Error::data(why)));
         dataset
             .variables
             .iter()

@@ -80,11 +80,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
     };
 
     loader.report_skipped(&outcome.skipped);
-    outcome
-        .dataset
-        .omitted
-        .iter()
-        .for_each(|(path, why)| tracing::warn!("{path:?} is left out: {}", why.escape_debug()));
+    outcome.dataset.omitted.iter().for_each(|(path, why)| tracing::warn!("{path:?} is left out: {}", Error::data(why)));
     let (variables, total) = (outcome.dataset.variables.len(), outcome.files.len());
     eprintln!(
         "Indexed {variables} variables in {total} files ({} scanned, {} unchanged, {} skipped). Serve them with:",

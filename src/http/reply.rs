@@ -25,7 +25,7 @@ impl IntoResponse for Error {
             Kind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
         if self.kind() == Kind::Data {
-            tracing::error!("{}", self.to_string().escape_debug());
+            tracing::error!("{self}");
         }
         refusal(status, self.message())
     }

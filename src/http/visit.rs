@@ -152,8 +152,11 @@ impl Visit {
         &mut self,
         work: impl FnOnce(&Served, &Ticket) -> Result<Bytes> + Send + 'static,
     ) -> Result<Bytes> {
-        let late =
-            || Error::unavailable("the chunk is not finished after two minutes; what is done is kept, so ask again");
+        let late = || {
+            Error::unavailable(
+                "the chunk is not finished after two minutes; ask again, since finished tiles are kept, or ask for less",
+            )
+        };
         tokio::time::timeout(CHUNK_TIMEOUT, self.run(work)).await.map_err(|_| late())?
     }
 

@@ -11,6 +11,7 @@ use crate::error::{Error, Result, listed};
 use crate::grid::{Dims, Region};
 use crate::locate::{self, Grid, Line, Positions};
 use crate::model::{Dataset, Variable};
+use crate::read::Ticket;
 use crate::values::DType;
 
 /// What to read of one variable.
@@ -135,6 +136,7 @@ impl<'a> Selection<'a> {
         variable: &'a Variable,
         time: usize,
         steps: &Range<u64>,
+        ticket: &Ticket,
     ) -> Result<Self> {
         let grid =
             if query.place == Place::Unstated { served.grid(variable).ok() } else { Some(served.grid(variable)?) };
@@ -144,6 +146,7 @@ impl<'a> Selection<'a> {
         match (&query.place, grid) {
             (Place::Points(points), Some(grid)) => {
                 for (number, point) in points.iter().enumerate() {
+                    ticket.check()?;
                     let label = query.listed_points.then(|| point.label.clone().unwrap_or_else(|| number.to_string()));
                     let about = |error: Error| {
                         if let Some(label) = &label { error.during(format!("point {label:?}")) } else { error }
