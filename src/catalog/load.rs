@@ -31,6 +31,9 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(options: &EngineOptions) -> Result<Arc<Self>> {
         let memory_bytes = options.memory_bytes()?;
+        // Huge pages are quicker to touch, but each thread's half-used ones add up to more than a small budget can spare.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::thread::disable_transparent_huge_pages(memory_bytes < 1 << 30);
         let settings = StoreSettings {
             instance_credentials: options.instance_credentials,
             requests_per_host: options.requests_per_host.into(),

@@ -106,7 +106,8 @@ impl Batch {
 }
 
 impl Typed<'_> {
-    #[inline]
+    #[expect(clippy::inline_always, reason = "it is the body of the loop over rows")]
+    #[inline(always)]
     pub fn write(&self, row: usize, missing: &[u8], out: &mut Vec<u8>) {
         match *self {
             Self::F32(values) => write_float(values[row], missing, out),

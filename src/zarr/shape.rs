@@ -146,10 +146,8 @@ pub(crate) fn timeseries_chunks(variable: &Variable, time: usize, max_bytes: u64
     let plane: Vec<usize> = (0..chunks.len()).rev().filter(|&dim| dim != time).take(2).collect();
     let pixels = cells_in(TIMESERIES_BYTES, variable) / chunks[time];
     let side = if plane.len() == 2 { pixels.isqrt() } else { pixels };
-    // A chunk of one pixel would make a small box cost a hundred requests.
-    let least = if 4 * chunks[time] <= cells_in(max_bytes.min(8 << 20), variable) { 2 } else { 1 };
     for dim in plane {
-        chunks[dim] = (1 << side.clamp(least, 16).ilog2()).min(variable.shape[dim].max(1));
+        chunks[dim] = (1 << side.clamp(1, 16).ilog2()).min(variable.shape[dim].max(1));
     }
     chunks
 }
