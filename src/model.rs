@@ -11,7 +11,7 @@ mod variable;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use axes::{find_time, is_time_name};
+pub(crate) use axes::{find_time, has_series, is_time_name};
 pub(crate) use header::{ArraySpec, Header};
 pub(crate) use refs::{ChunkRef, MemoryTable, Page, RefCursor, RefTable, Span, Tables};
 pub(crate) use variable::{Layout, Part, Slab, SlabSource, Stored, Variable};

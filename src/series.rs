@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use query::{Format, MAX_POINTS, PARAMETERS, Pick, Place, Query, choice};
-pub(crate) use select::{further_dims, has_series, labels, picked, variables};
+pub(crate) use select::{further_dims, labels, picked, variables};
 pub(crate) use table::{Column, Spot, Table};
 pub(crate) use text::{array as json_array, field as csv_field};
 

@@ -7,8 +7,7 @@ use serde_json::{Map, Value, json};
 use super::Served;
 use crate::cf::text_attr;
 use crate::locate::Positions;
-use crate::model::Variable;
-use crate::series::has_series;
+use crate::model::{Variable, has_series};
 use crate::zarr::default_chunks;
 
 impl Served {

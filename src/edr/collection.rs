@@ -9,8 +9,8 @@ use crate::catalog::Served;
 use crate::cf::{Calendar, text_attr};
 use crate::error::{Error, Kind, Result};
 use crate::locate::Positions;
-use crate::model::Variable;
-use crate::series::{has_series, labels};
+use crate::model::{Variable, has_series};
+use crate::series::labels;
 
 fn link(href: &str, rel: &str, media_type: &str) -> Value {
     json!({"href": href, "rel": rel, "type": media_type})

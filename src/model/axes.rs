@@ -19,6 +19,16 @@ pub(crate) fn find_time<'a>(dims: &[String], coordinate: impl Fn(&str) -> Option
     dims.iter().position(|dim| is_time_name(dim)).or_else(|| dims.iter().position(dated))
 }
 
+/// Whether a variable is data that runs over time.
+pub(crate) fn has_series(dataset: &Dataset, variable: &Variable) -> bool {
+    let is_position =
+        Axis::of(variable.name(), &variable.attrs).is_some_and(|axis| axis != Axis::Time || variable.shape.len() < 2);
+    variable.meaning.dtype.is_numeric()
+        && dataset.step_dim(variable).is_some()
+        && !dataset.is_axis(variable)
+        && !is_position
+}
+
 impl Dataset {
     /// The 1-D variable that labels one dimension of a variable.
     pub fn coordinate(&self, of: &Variable, dim: usize) -> Option<&Arc<Variable>> {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::query::{PARAMETERS, Pick, Place, Query};
 use super::table::Spot;
 use crate::catalog::Served;
-use crate::cf::{Axis, Period, TimeUnits, text_attr};
+use crate::cf::{Period, TimeUnits, text_attr};
 use crate::error::{Error, Result, listed};
 use crate::grid::{Dims, Region};
 use crate::locate::{self, Grid, Line, Positions};
-use crate::model::{Dataset, Variable};
+use crate::model::{Variable, has_series};
 use crate::read::Ticket;
 use crate::values::DType;
 
@@ -25,16 +25,6 @@ pub(super) struct Selection<'a> {
     pub shares: Vec<Vec<f64>>,
     /// For an area: each box's cell weights, in the variable's order of dimensions.
     pub weights: Vec<Vec<f64>>,
-}
-
-/// Whether a variable is data that runs over time.
-pub(crate) fn has_series(dataset: &Dataset, variable: &Variable) -> bool {
-    let is_position =
-        Axis::of(variable.name(), &variable.attrs).is_some_and(|axis| axis != Axis::Time || variable.shape.len() < 2);
-    variable.meaning.dtype.is_numeric()
-        && dataset.step_dim(variable).is_some()
-        && !dataset.is_axis(variable)
-        && !is_position
 }
 
 /// The variables of a query, each with its time dimension.
