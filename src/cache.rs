@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 pub(crate) use disk::{Area, DiskCache};
 pub(crate) use flights::Flights;
-pub(crate) use spans::{Span, SpanKey, Spans};
+pub(crate) use spans::{Span, SpanFolders, SpanKey, Spans};
 pub(crate) use strips::TileShape;
 pub(crate) use tiles::{Tier, Tile, TileStore};
 pub(crate) use writer::Writer;
@@ -45,6 +45,7 @@ pub(crate) struct DecodedChunk {
 pub(crate) struct Caches {
     pub chunks: MemoryCache<ChunkKey, DecodedChunk>,
     pub tiles: Arc<TileStore>,
+    pub span_folders: SpanFolders,
     pub disk: Arc<DiskCache>,
     pub writer: Writer,
     pub flights: Flights,
@@ -57,6 +58,7 @@ impl Caches {
         Self {
             chunks: MemoryCache::new(shares.chunks, |chunk| chunk.bytes.len()),
             tiles: Arc::new(TileStore::new(shares.tiles, disk.clone())),
+            span_folders: SpanFolders::new(disk.clone()),
             disk,
             writer: Writer::new(shares.unwritten),
             flights: Flights::default(),

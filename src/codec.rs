@@ -9,12 +9,14 @@ pub(crate) mod delta;
 mod lzf;
 mod numcodecs;
 pub(crate) mod shuffle;
+mod strip;
 pub(crate) mod text;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use checksum::crc32c;
 pub(crate) use decoder::{Decoder, with_decoder};
+pub(crate) use strip::with_strip_codec;
 
 use crate::values::DType;
 

@@ -22,11 +22,24 @@ pub enum Kind {
     Unavailable,
 }
 
+/// The faults that some caller handles in a way of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// A file ends before its header says that it does.
+    CutShort,
+    /// An index names a file that it may not read.
+    NotAllowed,
+    /// The system failed to read a file, which says nothing of its content.
+    Unreadable,
+    DamagedIndex,
+}
+
 /// What failed, on what, and what to do next.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}{}", note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default())]
 pub struct Error {
     kind: Kind,
+    cause: Option<Cause>,
     message: String,
     note: Option<String>,
 }
@@ -38,7 +51,7 @@ fn one_line(text: &impl Display) -> String {
 
 impl Error {
     pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: one_line(&message.into()), note: None }
+        Self { kind, cause: None, message: one_line(&message.into()), note: None }
     }
 
     pub(crate) fn request(message: impl Into<String>) -> Self {
@@ -51,6 +64,16 @@ impl Error {
 
     pub(crate) fn unavailable(message: impl Into<String>) -> Self {
         Self::new(Kind::Unavailable, message)
+    }
+
+    /// The cause found first, nearest to the fault, is kept.
+    pub(crate) fn because(mut self, cause: Cause) -> Self {
+        self.cause.get_or_insert(cause);
+        self
+    }
+
+    pub(crate) fn is(&self, cause: Cause) -> bool {
+        self.cause == Some(cause)
     }
 
     /// Adds detail for the operator alone, such as a full path.

@@ -11,6 +11,7 @@ mod picture;
 mod reduce;
 mod reply;
 mod series;
+mod socket;
 mod subset;
 mod visit;
 mod zarr;
@@ -22,6 +23,7 @@ use axum::Router;
 use axum::handler::Handler;
 use axum::routing::MethodRouter;
 use http::{HeaderMap, Method, header};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 pub(crate) use listen::listen;
@@ -35,6 +37,7 @@ use crate::error::{Error, Kind};
 pub(crate) struct Settings {
     pub max_decode: u64,
     pub max_requests: usize,
+    pub follows_appends: bool,
     pub tokens: Vec<String>,
     pub cors_origins: Vec<String>,
     pub public_url: Option<String>,
@@ -48,13 +51,15 @@ pub(crate) struct App {
     pub draining: AtomicBool,
     /// One for each request whose work is under way or waiting.
     slots: Arc<Semaphore>,
+    /// The threads that spell out and compress long replies.
+    writers: Handle,
     metrics: Metrics,
 }
 
 impl App {
-    pub fn new(catalog: Arc<Catalog>, settings: Settings) -> Arc<Self> {
+    pub fn new(catalog: Arc<Catalog>, settings: Settings, writers: Handle) -> Arc<Self> {
         let slots = Arc::new(Semaphore::new(settings.max_requests));
-        Arc::new(Self { catalog, settings, draining: AtomicBool::new(false), slots, metrics: Metrics::new() })
+        Arc::new(Self { catalog, settings, draining: AtomicBool::new(false), slots, writers, metrics: Metrics::new() })
     }
 
     /// The server's address as this client knows it, without a final slash.

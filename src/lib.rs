@@ -13,6 +13,8 @@ mod digest;
 mod edr;
 mod error;
 mod export;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod grid;
 mod http;
 mod index;

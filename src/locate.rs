@@ -3,7 +3,9 @@
 mod area;
 mod line;
 mod mesh;
+mod nearest;
 mod projection;
+mod sweep;
 mod times;
 
 use std::sync::Arc;
@@ -14,10 +16,13 @@ pub(crate) use mesh::{length, minus, vector};
 pub(crate) use times::{NO_TIME, Times};
 
 use self::mesh::Mesh;
+use self::sweep::Sweep;
 use crate::cf::{Axis, text_attr};
 use crate::error::{Error, Result};
-use crate::grid::{Dims, Region};
+use crate::grid::{self, Dims, Region};
 use crate::model::{Dataset, Variable};
+use crate::pool;
+use crate::read::Ticket;
 use crate::values::{Array, DType};
 
 /// The most cells in a grid whose positions are held in memory.
@@ -117,7 +122,7 @@ impl Grid {
     pub fn memory_bytes(&self) -> usize {
         match &self.kind {
             Kind::Regular { lat, lon } => 24 * (lat.values.len() + lon.values.len()),
-            Kind::Mesh(mesh) => 28 * mesh.len(),
+            Kind::Mesh(mesh) => 34 * mesh.len(),
         }
     }
 
@@ -225,7 +230,7 @@ impl Grid {
     }
 
     /// Boxes over the grid's dimensions, with each cell's relative area (1 unless `by_area`), and 0 outside `area`.
-    pub fn weights(&self, area: &Area, by_area: bool) -> Result<Vec<(Region, Vec<f64>)>> {
+    pub fn weights(&self, area: &Area, by_area: bool, ticket: &Ticket) -> Result<Vec<(Region, Vec<f64>)>> {
         let size = |cell: &Cell| match &self.kind {
             _ if !by_area => 1.0,
             Kind::Regular { lat, lon } => {
@@ -233,11 +238,18 @@ impl Grid {
             }
             Kind::Mesh(mesh) => mesh.area(&cell.index),
         };
+        let sweep = Sweep::of(area);
+        let of_block = |block: Region| {
+            let mut holds = sweep.tester();
+            let weight = |index: Dims| {
+                let cell = ticket.check().map(|()| self.cell(&index))?;
+                Ok(if holds(cell.lat, cell.lon) { size(&cell).max(f64::MIN_POSITIVE) } else { 0.0 })
+            };
+            pool::compute(|| block.indices().map(weight).collect::<Result<Vec<f64>>>())
+        };
         let weigh = |own: Region| {
-            let weight =
-                |cell: Cell| if area.holds(cell.lat, cell.lon) { size(&cell).max(f64::MIN_POSITIVE) } else { 0.0 };
-            let weights = own.indices().map(|index| weight(self.cell(&index))).collect();
-            (own, weights)
+            let blocks = own.divide(&grid::shrink_leading(&own.shape, 1 << 14));
+            pool::map(pool::cores(), blocks, of_block).map(|weights| (own, weights.concat()))
         };
         let boxes = self.own_boxes(&area.bounds())?;
         if boxes.iter().map(Region::cells).sum::<u64>() > MAX_CELLS {
@@ -245,7 +257,7 @@ impl Grid {
                 "the area has more than the limit of {MAX_CELLS} cells; ask for a smaller one"
             )));
         }
-        let weighed: Vec<(Region, Vec<f64>)> = boxes.into_iter().map(weigh).collect();
+        let weighed: Vec<(Region, Vec<f64>)> = boxes.into_iter().map(weigh).collect::<Result<_>>()?;
         let any = weighed.iter().flat_map(|each| &each.1).any(|&weight| weight > 0.0);
         if any { Ok(weighed) } else { Err(self.outside("the area holds no cell centre, or")) }
     }

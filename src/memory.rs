@@ -1,9 +1,18 @@
 //! The in-memory cache, bounded in bytes, and how one memory budget is shared out.
 
+mod mirror;
+#[cfg(target_os = "linux")]
+mod resident;
+
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use moka::policy::EvictionPolicy;
+
+pub(crate) use mirror::{mirror_of, mirrored};
+
+#[cfg(target_os = "linux")]
+pub(crate) use resident::keep_resident_near;
 
 use crate::error::{Error, Result};
 

@@ -21,6 +21,7 @@ use crate::error::{Error, Kind, Result, listed};
 use crate::source::Sources;
 use crate::values::Attrs;
 
+#[derive(Clone)]
 pub(crate) struct Dataset {
     /// The attributes of each group by its path; the root is the empty path.
     pub groups: BTreeMap<String, Attrs>,
@@ -81,6 +82,17 @@ impl Dataset {
             Some(path) => self.get(path),
             None => lineage(of.group()).find_map(|group| self.get(&join_path(group, name))),
         }
+    }
+
+    /// Repeats a read of a variable during which a source was found changed, since its result may mix two states.
+    pub fn steadily<T>(&self, variable: &Variable, mut read: impl FnMut() -> Result<T>) -> Result<T> {
+        for _ in 0..4 {
+            let (drift, result) = (self.sources.drift(), read()?);
+            if self.sources.drift() == drift {
+                return Ok(result);
+            }
+        }
+        Err(Error::unavailable(format!("the files of {} keep changing; try again later", variable.path)))
     }
 
     /// Names this state of the dataset. Replicas on the same files agree on it.

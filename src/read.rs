@@ -25,7 +25,7 @@ pub(crate) use transpose::Transpose;
 use self::gather::Gather;
 use self::sink::Buffers;
 use crate::cache::{Caches, DiskCache, Spans};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::grid::{Dims, Region};
 use crate::memory::{MemoryCache, Shares};
 use crate::model::{Dataset, Span, Variable};
@@ -101,9 +101,7 @@ impl Reader {
         route: Route,
         ticket: &Ticket,
     ) -> Result<Vec<Array>> {
-        // If a source turns out to have changed, what was taken from caches may be older than the rest.
-        for _ in 0..4 {
-            let drift = dataset.sources.drift();
+        dataset.steadily(variable, || {
             let mut buffers = Buffers::new(variable, regions, Form::Served)?;
             let sinks = buffers.sinks();
             if Self::takes_tiles(dataset, variable, route) {
@@ -112,11 +110,8 @@ impl Reader {
                 self.gather(variable, route != Route::Once, ticket).run(&sinks.wants())?;
             }
             drop(sinks);
-            if dataset.sources.drift() == drift {
-                return Ok(buffers.into_arrays());
-            }
-        }
-        Err(Error::unavailable(format!("the files of {} keep changing; try again later", variable.path)))
+            Ok(buffers.into_arrays())
+        })
     }
 
     /// Takes memory for a reply, waiting its turn. Small replies have a queue of their own, so large ones do not hold them up.

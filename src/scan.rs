@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use store::{StoreListing, is_store};
 
 use self::blocks::BlockReader;
-use crate::error::{Error, Result, unpanicked};
+use crate::error::{Cause, Error, Result, unpanicked};
 use crate::grid::{self, Dims};
 use crate::model::{ArraySpec, ChunkRef, Dataset, Header, MemoryTable, Stored, Tables, may_name};
 use crate::source::{Format, Source, Sources};
@@ -62,6 +62,8 @@ impl Scan {
             }
         });
         // The parser can swallow a failed read, and would blame the file for it.
+        let scanned =
+            scanned.map_err(|error| if reader.was_overrun() { error.because(Cause::CutShort) } else { error });
         reader.take_failure().map_or(Ok(scanned), Err)
     }
 

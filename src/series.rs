@@ -2,10 +2,12 @@
 
 mod area;
 mod columnar;
+mod geojson;
 mod points;
 mod query;
 mod resample;
 mod select;
+mod spelling;
 mod statistic;
 mod table;
 mod text;
@@ -16,8 +18,9 @@ use bytes::Bytes;
 
 pub(crate) use query::{Format, MAX_POINTS, PARAMETERS, Pick, Place, Query, choice};
 pub(crate) use select::{further_dims, labels, picked, variables};
+pub(crate) use spelling::{csv_rows, json_values};
 pub(crate) use table::{Column, Spot, Table};
-pub(crate) use text::{array as json_array, field as csv_field};
+pub(crate) use text::{array as json_array, field as csv_field, joined};
 
 use self::select::Selection;
 use crate::catalog::Served;
@@ -76,8 +79,8 @@ impl Table {
     pub fn encode(self, format: Format) -> Result<Pieces> {
         let table = Arc::new(self);
         Ok(match format {
-            Format::Csv => Box::new(text::csv(table).map(Ok)),
-            Format::Json => Box::new(text::json(table).map(Ok)),
+            Format::Csv => text::csv(table),
+            Format::Json => text::json(table),
             Format::Arrow => columnar::arrow(table)?,
             Format::Parquet => columnar::parquet(table)?,
         })

@@ -55,8 +55,8 @@ struct State {
     /// The variables whose references are known to hold for the file as last seen.
     vetted: Vec<Digest>,
     vetted_whole: bool,
-    /// A remote file is known to be NetCDF, HDF5 or a Zarr chunk.
-    is_data_file: bool,
+    /// It is known to pass the confinement rules.
+    permitted: bool,
     open: Option<Arc<local::OpenFile>>,
 }
 
@@ -124,7 +124,9 @@ impl Source {
     pub fn confirm(self: &Arc<Self>) -> Result<()> {
         match &self.location {
             Location::Remote(remote) => self.permit(remote)?,
-            Location::Local(_) if self.archive.confinement.is_some() => drop(self.open()?),
+            Location::Local(_) if self.archive.confinement.is_some() && !self.state.lock().permitted => {
+                drop(self.open()?)
+            }
             Location::Local(_) => {}
         }
         self.identity().map(drop)

@@ -2,10 +2,14 @@
 
 mod array;
 mod dtype;
-mod number_text;
+
 mod packing;
+mod vectorised;
+mod word;
 
 pub(crate) use array::Array;
 pub(crate) use dtype::{DType, Number, Scalar, json_float, with_number};
-pub(crate) use number_text::write_float;
+
 pub(crate) use packing::{Attrs, Meaning, PACKING_ATTRS, Packing};
+pub(crate) use vectorised::vectorised;
+pub(crate) use word::Word;

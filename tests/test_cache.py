@@ -2,6 +2,7 @@
 
 import re
 import resource
+import shutil
 import signal
 import stat
 import subprocess
@@ -12,8 +13,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.archives import at, cut, flip, periods, touch_later, write_period
-from support.client import ask, failure, read, series
+from support.archives import DIMS, at, cut, flip, periods, touch_later, write_period
+from support.client import Table, ask, failure, read, series
+from support.references import array_metadata, write_json
 from support.server import BINARY, fetch, run, serve, wait_for
 
 STEPS, GRID = 40, (32, 48)
@@ -204,6 +206,33 @@ def test_a_changed_source_never_gives_its_old_values(site, fill, running):
             server.process.send_signal(signal.SIGHUP)
             wait_for(lambda: fetch(server.dataset()).json().get("version", old) != old, "the reload")
         assert_right(server, changed)
+
+
+def test_a_cached_pixel_follows_its_file_without_a_reload(site):
+    with site.serve() as server:
+        assert_right(server)
+        old = fetch(server.dataset()).json()["version"]
+        site.write(1, sign=-1)
+        wait_for(lambda: fetch(server.dataset()).json().get("version") != old, "the recheck")
+        reply = ask(server.dataset(), **at(*CELLS[0]))
+        if reply.status == 200:
+            np.testing.assert_array_equal(
+                Table.of(reply).values()[STEPS : 2 * STEPS], -WANT[STEPS : 2 * STEPS, *CELLS[0]]
+            )
+        else:
+            assert "has changed" in failure(reply)
+
+
+def test_warm_says_up_front_that_the_tiles_will_not_fit(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 2**16, (2048, 64, 64), "<u2")
+    noise.tofile(tmp_path / "noise")
+    count = 2 * shutil.disk_usage(tmp_path).free // noise.nbytes
+    references = {f"v/0.{row}.0": [str(tmp_path / "noise"), 0, noise.nbytes] for row in range(count)}
+    metadata = array_metadata("v", (2048, 64 * count, 64), noise.shape, "<u2", DIMS)
+    index = write_json(tmp_path / "d.json", metadata | references)
+    result = run("warm", index, "--allow", tmp_path, "--cache-dir", tmp_path / "cache", check=False)
+    assert result.returncode == 1 and "the tiles will not fit" in result.stderr
+    assert not Site(index, tmp_path / "cache").entries("warm")
 
 
 def test_warmed_tiles_stand_outside_the_limit_until_they_are_dropped(site):

@@ -228,3 +228,9 @@ def test_export_to_s3_in_parts_and_over_an_old_store(archive):
         keys = [entry["path"] for entry in s3.store().list().collect()]
         assert "a b/out.zarr2" in keys
         assert not [key for key in keys if "/." in key]
+
+
+def test_an_option_may_stand_between_the_sources_and_the_output(regular_archive, tmp_path):
+    run("export", regular_archive, "--var", "v", tmp_path / "out.zarr")
+    np.testing.assert_array_equal(xr.open_zarr(tmp_path / "out.zarr")["v"], field(range(12), (6, 8)))
+    assert "then the output" in run("export", regular_archive, check=False).stderr

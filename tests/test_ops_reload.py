@@ -149,3 +149,20 @@ def test_watch_waits_for_a_file_that_is_still_being_copied(folder, tmp_path):
         (folder / "day003.nc").write_bytes(whole)
         wait_for_days(server, 3)
         assert served_point(server) == stored_point(folder)
+
+
+def test_a_watching_server_never_calls_a_chunk_that_may_yet_come_missing(folder):
+    with serve(f"d={folder}", "--watch=1h") as server:
+        for key in [f"zarr/v/c/{2 * STEPS}/0/0", f"zarr2/v/{2 * STEPS}.0.0", "rechunk/time=4/zarr/v/c/2/0/0"]:
+            assert fetch(f"{server.dataset()}/{key}").status == 503
+        assert fetch(f"{server.dataset()}/zarr/other/c/0/0/0").status == 404
+
+
+def test_the_list_of_datasets_keeps_its_tag_until_a_reload_changes_it(folder):
+    with serve(f"d={folder}") as server:
+        known = {"If-None-Match": fetch(f"{server.url}/datasets").headers["ETag"]}
+        assert fetch(f"{server.url}/datasets", known).status == 304
+        write_day(folder, 3)
+        server.process.send_signal(signal.SIGHUP)
+        wait_for_days(server, 3)
+        assert fetch(f"{server.url}/datasets", known).status == 200

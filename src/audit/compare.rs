@@ -13,7 +13,7 @@ use super::Audit;
 use super::census::Census;
 use crate::cf::{Axis, TimeUnits, text_attr};
 use crate::codec::{self, Codec};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::grid::{self, Dims, Region};
 use crate::model::{ChunkRef, Dataset, Layout, RefCursor, Span, Variable};
 use crate::read::read_uncached;
@@ -81,7 +81,7 @@ impl Subject {
         let pinned = source.pinned(identity);
         let scan = match Scan::try_file(&pinned, Wanted(&[]))? {
             Ok(scan) => scan,
-            Err(why) if why.message().contains("cut short") => {
+            Err(why) if why.is(Cause::CutShort) => {
                 return Err(source
                     .fault(format!("cannot be served: {}", why.message()))
                     .remedy("restore it, or run `zarrgate index` on the files"));

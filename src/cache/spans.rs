@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -20,7 +21,7 @@ use crate::source::Source;
 use crate::values::DType;
 
 /// Part of every key: raise it when the bytes of a tile change their meaning.
-const TILE_FORMAT: Digest = 1;
+const TILE_FORMAT: Digest = 2;
 /// Longer spans make a pixel's read quicker. Large chunks get shorter ones, which bounds the scratch file of `warm`.
 const SPAN_STEPS: std::ops::RangeInclusive<u64> = 2048..=16384;
 const COLUMN_BYTES: u64 = 16 << 30;
@@ -50,6 +51,36 @@ impl SpanKey {
         let [head, units, files, state] = numbers[..] else { return None };
         Some(Self { head: head as u64, units: units as usize, files: files as u64, state })
             .filter(|key| key.to_string() == name)
+    }
+}
+
+/// For each first unit, the spans that start at it, and whether each is warmed.
+type Listing = HashMap<u64, Vec<(bool, SpanKey)>>;
+
+/// The spans in the cache folder. A listing serves for twenty times as long as it took, so that a dataset of thousands
+/// of variables does not make one for each.
+pub(crate) struct SpanFolders {
+    disk: Arc<DiskCache>,
+    last: Mutex<Option<(Instant, Arc<Listing>)>>,
+}
+
+impl SpanFolders {
+    pub(super) fn new(disk: Arc<DiskCache>) -> Self {
+        Self { disk, last: Mutex::default() }
+    }
+
+    fn list(&self) -> Arc<Listing> {
+        let (mut last, now) = (self.last.lock(), Instant::now());
+        if let Some((_, listing)) = last.as_ref().filter(|(until, _)| now < *until) {
+            return listing.clone();
+        }
+        let mut listing = Listing::new();
+        for area in [Area::Warm, Area::Tiles] {
+            for key in self.disk.groups(area).iter().filter_map(|name| SpanKey::parse(name)) {
+                listing.entry(key.head).or_default().push((area == Area::Warm, key));
+            }
+        }
+        last.insert((now + (20 * now.elapsed()).min(Duration::from_secs(1)), Arc::new(listing))).1.clone()
     }
 }
 
@@ -96,14 +127,9 @@ pub(crate) struct Spans {
 
 impl Spans {
     /// With `rebuilding`, even warmed fragments are joined.
-    pub fn of(variable: &Variable, disk: &DiskCache, rebuilding: bool) -> Result<Self> {
+    pub fn of(variable: &Variable, folders: &SpanFolders, rebuilding: bool) -> Result<Self> {
         let units = units(variable, &variable.slabs()?);
-        let mut existing: HashMap<u64, Vec<(bool, SpanKey)>> = HashMap::new();
-        for area in [Area::Warm, Area::Tiles] {
-            for key in disk.groups(area).iter().filter_map(|name| SpanKey::parse(name)) {
-                existing.entry(key.head).or_default().push((area == Area::Warm, key));
-            }
-        }
+        let existing = folders.list();
         let starting_at = |at: usize| existing.get(&units[at].name).into_iter().flatten();
         // Whether the best span found at a unit is warmed, and its length.
         let found_at = |at: usize| {

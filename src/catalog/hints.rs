@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Spec;
+use crate::error::Cause;
 use crate::grid::Dims;
 use crate::model::{ChunkRef, Dataset, RefCursor, Variable};
 use crate::source::{Location, Source};
@@ -76,7 +77,7 @@ pub(super) fn probe(spec: &Spec, index: &Location, dataset: &Dataset) {
     });
     let failed: Vec<_> = tried.into_iter().flatten().flatten().collect();
     let Some((_, first_error)) = failed.first() else { return };
-    let (refused, absent): (Vec<_>, Vec<_>) = failed.iter().partition(|(_, error)| error.message().contains("--allow"));
+    let (refused, absent): (Vec<_>, Vec<_>) = failed.iter().partition(|(_, error)| error.is(Cause::NotAllowed));
     let mut flags: Vec<String> = folders(refused.iter().map(|(source, _)| &source.location))
         .iter()
         .flat_map(|folder| ["--allow".into(), folder.to_string()])

@@ -12,7 +12,7 @@ use crate::cache::{Area, DiskCache};
 use crate::cf::TimeFilter;
 use crate::combine::{Indexer, Input, Outcome, Previous, Readers, Rescan, restrict};
 use crate::digest::{self, Digest};
-use crate::error::{Error, Result, listed};
+use crate::error::{Cause, Error, Result, listed};
 use crate::index::native::{Index, Recipe};
 use crate::index::{self, Loaded, Opening, PageCache, Resolver};
 use crate::memory::Shares;
@@ -31,9 +31,8 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn new(options: &EngineOptions) -> Result<Arc<Self>> {
         let memory_bytes = options.memory_bytes()?;
-        // Huge pages are quicker to touch, but each thread's half-used ones add up to more than a small budget can spare.
         #[cfg(target_os = "linux")]
-        let _ = rustix::thread::disable_transparent_huge_pages(memory_bytes < 1 << 30);
+        crate::memory::keep_resident_near(memory_bytes);
         let settings = StoreSettings {
             instance_credentials: options.instance_credentials,
             requests_per_host: options.requests_per_host.into(),
@@ -272,7 +271,7 @@ impl<'a> Loader<'a> {
         };
         // The kept index is only a cache, so a damaged one is made afresh.
         let outcome = match indexer.write(&folder, previous.as_ref(), Readers::OnlyUs) {
-            Err(error) if previous.is_some() && error.message().contains("the index") => {
+            Err(error) if previous.is_some() && error.is(Cause::DamagedIndex) => {
                 indexer.write(&folder, None, Readers::OnlyUs)
             }
             outcome => outcome,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::cf::TimeFilter;
+use crate::combine::restrict;
 use crate::error::{Error, Result};
 use crate::grid::Region;
 use crate::locate::{Grid, Positions, Times};
@@ -22,11 +24,15 @@ pub(crate) struct Served {
     grids: MemoryCache<([u64; 2], u64), Arc<Grid>>,
     views: MemoryCache<ChunkShape, Arc<View>>,
     default_view: std::sync::OnceLock<Result<Arc<View>>>,
+    /// Its files and variables belong to a dataset that outlives it.
+    borrowed: bool,
 }
 
 impl Drop for Served {
     fn drop(&mut self) {
-        self.reader.forget(&self.dataset);
+        if !self.borrowed {
+            self.reader.forget(&self.dataset);
+        }
     }
 }
 
@@ -43,7 +49,16 @@ impl Served {
             grids: MemoryCache::new(AXIS_BYTES, |grid| grid.memory_bytes().min(AXIS_BYTES as usize / 2)),
             views: MemoryCache::new(16 << 20, |view| (8192 * view.hierarchy.arrays.len()).clamp(64 << 10, 4 << 20)),
             default_view: std::sync::OnceLock::new(),
+            borrowed: false,
         }
+    }
+
+    /// Some variables at the steps that pass a filter, for the length of one request.
+    pub fn narrowed(&self, names: &[String], filter: &TimeFilter) -> Result<Self> {
+        let mut narrowed =
+            Self::new(self.id.clone(), restrict(self.dataset.clone(), names, filter)?, self.reader.clone(), 0);
+        (narrowed.max_chunk_bytes, narrowed.borrowed) = (self.max_chunk_bytes, true);
+        Ok(narrowed)
     }
 
     /// Reads a coordinate, outside any request's account.
@@ -62,7 +77,7 @@ impl Served {
             dataset.sources.drift(),
         ];
         self.times.get_or_load(key, || {
-            Times::of(dataset, variable, dim, &|of, region| self.coordinate(of, region)).map(Arc::new)
+            Times::of(dataset, variable, dim, &|of, region| self.coordinate(of, region)).map(Times::shared)
         })
     }
 

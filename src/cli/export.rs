@@ -2,7 +2,7 @@
 
 use super::Common;
 use crate::catalog::{Engine, Spec};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::export::{Compression, Export, Outcome, Selection, Shards, Share};
 use crate::locate::Bbox;
 use crate::read::Ticket;
@@ -11,12 +11,13 @@ use crate::source::Location;
 use crate::zarr::{ChunkShape, Version};
 
 #[derive(clap::Args)]
+#[command(override_usage = "zarrgate export [OPTIONS] <SOURCE>... <OUT>")]
 pub(super) struct Args {
-    /// Files or an index
+    /// Files or an index, and then OUT: a folder or s3:// prefix for Zarr, a .nc file, or a pattern such as
+    /// 'out/{time:%Y%m%d}.nc'
+    // One list, because clap allows no option between a list and a value after it.
     #[arg(value_name = "SOURCE", required = true)]
-    sources: Vec<String>,
-    /// A folder or s3:// prefix for Zarr, a .nc file, or a pattern such as 'out/{time:%Y%m%d}.nc'
-    out: String,
+    places: Vec<String>,
     /// Such as time=-1,lat=4,lon=4 (-1 is the whole dimension), or timeseries [default: as stored]
     #[arg(long, value_name = "SHAPE")]
     chunks: Option<ChunkShape>,
@@ -45,10 +46,12 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    let out = Location::parse(&args.out)?;
-    let (engine, served) = args.common.load(&args.sources)?;
-    let named =
-        Spec::one(&args.sources, &args.common.source)?.sources.into_iter().chain(args.common.source.grid.clone());
+    let Some((out, sources @ [_, ..])) = args.places.split_last() else {
+        return Err(Error::request("give the sources and then the output, as in `zarrgate export data/ out.zarr`"));
+    };
+    let out = Location::parse(out)?;
+    let (engine, served) = args.common.load(sources)?;
+    let named = Spec::one(sources, &args.common.source)?.sources.into_iter().chain(args.common.source.grid.clone());
     let export = Export {
         selection: Selection {
             bbox: args.bbox,

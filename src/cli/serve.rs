@@ -115,6 +115,7 @@ impl Args {
         Ok(Settings {
             max_decode: self.max_decode,
             max_requests: self.max_requests.into(),
+            follows_appends: self.watch.is_some_and(|every| !every.is_zero()),
             tokens: self.token.iter().map(|token| token.trim().into()).collect(),
             cors_origins: self.cors_origin.clone(),
             public_url: self.public_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()),
@@ -133,11 +134,14 @@ pub(super) fn run(args: &Args, layers: &Layers) -> Result<()> {
     let specs = args.specs(layers, demo.as_ref())?;
     let catalog = Arc::new(Catalog::new(engine.clone(), &specs));
     let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // These threads only move bytes. With one for each core they spend more on waking each other than they gain.
     let runtime = builder
+        .worker_threads(crate::pool::cores().div_ceil(2))
         .max_blocking_threads(settings.max_requests + 8)
         .enable_all()
         .build()
         .context("the server's threads cannot start")?;
+    let writers = tokio::runtime::Builder::new_multi_thread().build().context("the server's threads cannot start")?;
     let outcome = runtime.block_on(async {
         let listener =
             bind(args.bind).context(format!("cannot listen on {}; choose another address with --bind", args.bind))?;
@@ -174,10 +178,11 @@ pub(super) fn run(args: &Args, layers: &Layers) -> Result<()> {
                 Ok(error) = failure => outcome = Err(error),
             }
         };
-        listen(listener, App::new(catalog, settings), stop).await;
+        listen(listener, App::new(catalog, settings, writers.handle().clone()), stop).await;
         outcome
     });
     runtime.shutdown_background();
+    writers.shutdown_background();
     engine.reader.caches.writer.finish();
     outcome
 }

@@ -2,12 +2,12 @@
 
 use std::io::Read;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Codec, applied, blosc, checksum, delta, lzf, shuffle};
 use crate::error::{Context, Error, Result};
 use crate::grid::Cells;
+use crate::pool::Spares;
 
 /// Larger buffers are freed after use, so that one huge chunk does not pin memory.
 const KEPT_BYTES: usize = 32 << 20;
@@ -25,16 +25,15 @@ pub(crate) struct Decoder {
     zstd: zstd::bulk::Decompressor<'static>,
 }
 
-/// Lends a decoder. They are shared between threads, because threads come and go with requests.
 pub(crate) fn with_decoder<T>(work: impl FnOnce(&mut Decoder) -> T) -> T {
-    static IDLE: Mutex<Vec<Decoder>> = Mutex::new(Vec::new());
-    let idle = IDLE.lock().pop();
-    let mut decoder = idle.unwrap_or_default();
-    let result = work(&mut decoder);
-    if decoder.current.len() + decoder.spare.len() <= KEPT_BYTES {
-        IDLE.lock().push(decoder);
-    }
-    result
+    static IDLE: Spares<Decoder> = Spares::new();
+    IDLE.with(Decoder::default, |decoder| {
+        let result = work(decoder);
+        if decoder.current.len() + decoder.spare.len() > KEPT_BYTES {
+            (decoder.current, decoder.spare) = (Vec::new(), Vec::new());
+        }
+        result
+    })
 }
 
 fn at_least(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {

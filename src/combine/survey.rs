@@ -150,7 +150,7 @@ fn value_digest(variable: &Variable) -> Result<u64> {
 /// Guards our own index: a file whose identity has changed is served only if a new scan finds the same.
 pub(crate) struct Rescan {
     pub recipe: Recipe,
-    /// The signature  of each file and store.
+    /// The signature of each file and store.
     pub signatures: HashMap<Location, u64>,
 }
 

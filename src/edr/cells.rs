@@ -33,7 +33,7 @@ pub(super) fn read(served: &Served, query: &Query, area: &Area, ticket: &Ticket)
     let steps = runs.first().map_or(0, |first| first.start)..runs.last().map_or(0, |last| last.end);
     let within: Vec<_> = runs.iter().map(|run| run.start - steps.start..run.end - steps.start).collect();
 
-    let boxes = grid.weights(area, false)?;
+    let boxes = grid.weights(area, false, ticket)?;
     let inside = boxes.iter().flat_map(|(own, weights)| own.indices().zip(weights)).filter(|cell| *cell.1 > 0.0);
     let mut cells: Vec<Cell> = inside.map(|cell| grid.cell(&cell.0)).take(MAX_POINTS + 1).collect();
     if cells.len() > MAX_POINTS {

@@ -11,12 +11,10 @@ use super::collection::{parameter, time_system};
 use crate::error::{Error, Result};
 use crate::locate::{Bbox, Cell, NO_TIME};
 use crate::model::Dataset;
-use crate::series::{Pieces, Table, csv_field, json_array};
-use crate::values::write_float;
+use crate::series::{Pieces, Spot, Table, csv_field, csv_rows, joined, json_array, json_values};
+use crate::values::Word;
 
 const BATCH_ROWS: usize = 8192;
-/// A short series makes a tiny piece, and an area has many, so pieces are joined up to this size.
-const PIECE_BYTES: usize = 64 << 10;
 
 pub(super) enum Domain {
     Point,
@@ -47,32 +45,20 @@ impl Domain {
     }
 }
 
-fn joined(mut pieces: impl Iterator<Item = Bytes> + Send + 'static) -> Pieces {
-    Box::new(std::iter::from_fn(move || {
-        let mut out = Vec::from(pieces.next()?);
-        while out.len() < PIECE_BYTES
-            && let Some(piece) = pieces.next()
-        {
-            out.extend_from_slice(&piece);
-        }
-        Some(Ok(out.into()))
-    }))
-}
-
-fn lon_lat(table: &Table, spot: usize) -> [f64; 2] {
-    table.spots[spot].position.map_or([f64::NAN; 2], |(lat, lon)| [lon, lat])
+fn lon_lat(spot: &Spot) -> [f64; 2] {
+    spot.position.map_or([f64::NAN; 2], |(lat, lon)| [lon, lat])
 }
 
 pub(super) fn json(dataset: &Dataset, table: Table, domain: &Domain) -> Result<Pieces> {
     let dated = table.times.instants().filter(|(_, instants)| !instants[table.rows.clone()].contains(&NO_TIME));
     let (calendar, _) = dated.ok_or_else(|| Error::request("CoverageJSON needs a date for every step; use f=csv"))?;
-    let (steps, [lon, lat]) = (table.rows.len(), lon_lat(&table, 0));
+    let (steps, [lon, lat]) = (table.rows.len(), lon_lat(&table.spots[0]));
     let (kind, axes, names, shape) = match domain {
         Domain::Point => {
             ("PointSeries", json!({"x": {"values": [lon]}, "y": {"values": [lat]}}), json!(["t"]), json!([steps]))
         }
         Domain::Points => {
-            let positions: Vec<_> = (0..table.spots.len()).map(|spot| lon_lat(&table, spot)).collect();
+            let positions: Vec<_> = table.spots.iter().map(lon_lat).collect();
             let axes = json!({"composite": {"dataType": "tuple", "coordinates": ["x", "y"], "values": positions}});
             ("MultiPointSeries", axes, json!(["composite", "t"]), json!([table.spots.len(), steps]))
         }
@@ -107,16 +93,7 @@ pub(super) fn json(dataset: &Dataset, table: Table, domain: &Domain) -> Result<P
         let data_type = if table.columns[number].dtype().is_float() { "float" } else { "integer" };
         let range = json!({"type": "NdArray", "dataType": data_type, "axisNames": names, "shape": shape});
         let opening = format!(r#"{before}{}:{},"values""#, json!(table.columns[number].name), unclosed(&range));
-        let values = table.batches(BATCH_ROWS).map(move |(spot, rows)| {
-            let batch = table.columns[number].batch(spot, rows.clone());
-            let (values, mut out) = (batch.typed(), Vec::new());
-            for row in 0..rows.len() {
-                values.write(row, b"null", &mut out);
-                out.push(b',');
-            }
-            out.into()
-        });
-        json_array(opening, values)
+        json_array(opening, json_values(table, number))
     });
     Ok(joined(json_array(opening, times).chain(ranges).chain(once(Bytes::from_static(b"}}}\n")))))
 }
@@ -131,22 +108,9 @@ fn unclosed(object: &Value) -> String {
 pub(super) fn csv(table: Table) -> Pieces {
     let names: Vec<String> = table.columns.iter().map(|column| csv_field(&column.name)).collect();
     let heading = format!("time,lat,lon,{}\n", names.join(","));
-    joined(once(heading.into()).chain(table.batches(BATCH_ROWS.div_ceil(names.len())).map(move |(spot, rows)| {
-        let (mut place, mut out) = (Vec::new(), Vec::new());
-        for degrees in lon_lat(&table, spot).into_iter().rev() {
-            place.push(b',');
-            write_float(degrees, b"", &mut place);
-        }
-        let batches: Vec<_> = table.columns.iter().map(|column| column.batch(spot, rows.clone())).collect();
-        for (row, time) in table.times.texts(&table.steps(&rows)).enumerate() {
-            out.extend_from_slice(time);
-            out.extend_from_slice(&place);
-            for batch in &batches {
-                out.push(b',');
-                batch.typed().write(row, b"", &mut out);
-            }
-            out.push(b'\n');
-        }
-        out.into()
-    })))
+    let rows = csv_rows(Arc::new(table), |spot| {
+        let [lon, lat] = lon_lat(spot).map(|degrees| Word::float(degrees, b""));
+        [Vec::new(), [b",", lat.bytes(), b",", lon.bytes()].concat()]
+    });
+    joined(once(heading.into()).chain(rows))
 }

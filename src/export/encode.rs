@@ -4,27 +4,16 @@
 //! are put together here, from contexts that are kept, and with each byte plane as a stream of its own.
 
 use libdeflater::{CompressionLvl, Compressor};
-use parking_lot::Mutex;
 
 use crate::codec::blosc::{self, Settings};
 use crate::error::{Context, Result};
+use crate::pool::Spares;
 
 /// The cells in a Blosc block, so that a byte plane is one zstd block.
 const BLOCK_CELLS: usize = 128 << 10;
 /// Readers take blocks of fewer cells, or of wider ones, for a single stream.
 const FEWEST_CELLS: usize = 128;
 const WIDEST_CELL: usize = 16;
-
-/// Contexts that outlive the short-lived threads that use them.
-struct Spares<T>(Mutex<Vec<T>>);
-
-impl<T> Spares<T> {
-    fn with<R>(&self, make: impl FnOnce() -> Result<T>, work: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
-        let spare = self.0.lock().pop();
-        let mut context = spare.map_or_else(make, Ok)?;
-        work(&mut context).inspect(|_| self.0.lock().push(context))
-    }
-}
 
 pub(super) struct Blosc {
     settings: Settings,
@@ -33,7 +22,7 @@ pub(super) struct Blosc {
 
 impl Blosc {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, contexts: Spares(Mutex::default()) }
+        Self { settings, contexts: Spares::new() }
     }
 
     pub fn compress(&self, bytes: &[u8], size: usize) -> Result<Vec<u8>> {
@@ -50,9 +39,9 @@ impl Blosc {
         let word = |number: usize| (number as u32).to_le_bytes();
         let mut frame = [&START[..], &[size as u8], &word(bytes.len()), &word(block_bytes)].concat();
         frame.resize(16 + 4 * bytes.len().div_ceil(block_bytes), 0);
-        // The level is on Blosc's scale.
-        let make = || Ok((zstd::bulk::Compressor::new(2 * i32::from(level) - 1).context(FAILED)?, Vec::new()));
-        self.contexts.with(make, |(zstd, packed)| {
+        self.contexts.with(Default::default, |(zstd, packed)| -> Result<()> {
+            // The level is on Blosc's scale.
+            zstd.set_compression_level(2 * i32::from(level) - 1).context(FAILED)?;
             packed.reserve(zstd::zstd_safe::compress_bound(block_bytes).saturating_sub(packed.len()));
             for (at, block) in bytes.chunks(block_bytes).enumerate() {
                 let start = word(frame.len());
@@ -89,12 +78,12 @@ pub(super) struct Deflate {
 
 impl Deflate {
     pub fn new(level: u8, shuffle: bool) -> Self {
-        Self { level, shuffle, contexts: Spares(Mutex::default()) }
+        Self { level, shuffle, contexts: Spares::new() }
     }
 
     pub fn compress(&self, bytes: &[u8], size: usize) -> Result<Vec<u8>> {
         let planes = self.shuffle.then(|| shuffled(bytes, size));
-        let make = || Ok(Compressor::new(CompressionLvl::new(self.level.into()).unwrap_or_default()));
+        let make = || Compressor::new(CompressionLvl::new(self.level.into()).unwrap_or_default());
         self.contexts.with(make, |deflate| {
             let mut packed = vec![0; deflate.zlib_compress_bound(bytes.len())];
             let len = deflate.zlib_compress(planes.as_deref().unwrap_or(bytes), &mut packed);

@@ -9,7 +9,7 @@ use super::clip::{Clip, unwrap_longitudes};
 use super::item::{Item, Supply};
 use crate::catalog::Served;
 use crate::cf::{Calendar, Instant, TimeFilter};
-use crate::combine::restrict;
+
 use crate::digest::{self, Digest};
 use crate::error::{Error, Result};
 use crate::grid::{self, Region};
@@ -49,19 +49,11 @@ impl Selection {
 
     /// The dataset without the steps that the filter leaves out, if a window could not leave them out.
     pub(super) fn sieved(&self, served: &Served) -> Result<Option<Served>> {
-        let Dataset { groups, variables, omitted, sources, digest } = &served.dataset;
         let mut has_holes = false;
         for variable in self.variables(&served.dataset)? {
             has_holes |= self.steps(served, variable)?.is_some_and(|(_, runs)| runs.len() > 1);
         }
-        if !has_holes {
-            return Ok(None);
-        }
-        let (groups, variables, omitted, sources) =
-            (groups.clone(), variables.clone(), omitted.clone(), sources.clone());
-        let dataset =
-            restrict(Dataset { groups, variables, omitted, sources, digest: *digest }, &self.variables, &self.filter)?;
-        Ok(Some(Served::new(served.id.clone(), dataset, served.reader.clone(), 0)))
+        has_holes.then(|| served.narrowed(&self.variables, &self.filter)).transpose()
     }
 
     /// A variable's time dimension and the runs of steps to keep, if the filter applies to it.

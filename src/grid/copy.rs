@@ -163,6 +163,14 @@ fn transpose<const N: usize>(cells: &[[u8; N]], step: usize, mut out: [&mut [[u8
         for (i, column) in square.iter_mut().enumerate() {
             column.copy_from_slice(&cells[(start + i) * step..][..SQUARE]);
         }
+        if N == 2 {
+            // The compiler finds no vector form of this, and most archives have cells of two bytes.
+            let columns = square.each_ref().map(|column| bytemuck::pod_read_unaligned(column.as_flattened()));
+            for (out, row) in out.iter_mut().zip(wide::u16x8::transpose(columns)) {
+                out[start..][..SQUARE].as_flattened_mut().copy_from_slice(bytemuck::bytes_of(&row));
+            }
+            continue;
+        }
         for (row, out) in out.iter_mut().enumerate() {
             for (cell, column) in out[start..][..SQUARE].iter_mut().zip(&square) {
                 *cell = column[row];

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering;
 
 use axum::extract::State;
 use axum::response::Response;
-use http::{HeaderMap, HeaderValue, header};
+use http::HeaderMap;
 use serde_json::json;
 
-use super::reply::{JSON, typed};
+use super::reply::{JSON, document, typed};
 use super::visit::Visit;
 use super::{App, Route, metrics};
 use crate::catalog::Status;
@@ -61,12 +61,7 @@ async fn list(State(app): State<Arc<App>>, headers: HeaderMap) -> Response {
             }
         }
     };
-    let mut response = typed(
-        JSON,
-        format!("{:#}\n", json!({"datasets": app.catalog.statuses().into_iter().map(entry).collect::<Vec<_>>()})),
-    );
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    response
+    document(&headers, &json!({"datasets": app.catalog.statuses().into_iter().map(entry).collect::<Vec<_>>()}))
 }
 
 async fn describe(mut visit: Visit) -> Result<Response> {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::response::Response;
 use http::HeaderMap;
-use serde_json::Value;
 
-use super::reply::{self, JSON};
+use super::reply::{self, document};
 use super::visit::Visit;
 use super::{App, Route};
 use crate::edr::{self, Format, Kind, Request};
@@ -24,12 +23,15 @@ const QUERIES: [(Kind, &str, [&str; 2]); 3] = [
 ];
 
 pub(super) fn routes() -> Vec<Route> {
-    let landing =
-        async |State(app): State<Arc<App>>, headers: HeaderMap| document(&edr::landing(&app.root_url(&headers)));
+    let landing = async |State(app): State<Arc<App>>, headers: HeaderMap| {
+        document(&headers, &edr::landing(&app.root_url(&headers)))
+    };
     let mut routes = vec![
         Route::get("/edr", "EDR: the landing page, for OGC clients", landing),
         Route::get("/edr/", "", landing),
-        Route::get("/edr/conformance", "EDR: the conformance classes", async || document(&edr::conformance())),
+        Route::get("/edr/conformance", "EDR: the conformance classes", async |headers: HeaderMap| {
+            document(&headers, &edr::conformance())
+        }),
         Route::get("/edr/collections", "EDR: the datasets", collections),
         Route::get("/edr/collections/{id}", "EDR: one dataset", collection),
         Route::get("/datasets/{id}/edr", "EDR: one dataset", collection),
@@ -42,10 +44,6 @@ pub(super) fn routes() -> Vec<Route> {
     routes
 }
 
-fn document(value: &Value) -> Response {
-    reply::typed(JSON, format!("{value:#}\n"))
-}
-
 async fn collections(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response> {
     let slot = app
         .slots
@@ -54,14 +52,14 @@ async fn collections(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<
         .map_err(|_| Error::unavailable("the server is busy; try again shortly"))?;
     let list = move || {
         let _slot = slot;
-        document(&edr::collections(&app.catalog.ready(), &app.root_url(&headers)))
+        document(&headers, &edr::collections(&app.catalog.ready(), &app.root_url(&headers)))
     };
     tokio::task::spawn_blocking(list).await.context("the datasets cannot be listed")
 }
 
 async fn collection(mut visit: Visit) -> Result<Response> {
     let root = visit.root_url();
-    visit.run(move |served, _| edr::collection(served, &root)).await.map(|value| document(&value))
+    visit.run(move |served, _| edr::collection(served, &root)).await.map(|value| document(&visit.headers, &value))
 }
 
 async fn query(mut visit: Visit, kind: Kind) -> Result<Response> {

@@ -1,9 +1,11 @@
 //! What every request passes through: the Host check, tokens, timing, CORS, compression, and a net for panics.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
+use axum::body::HttpBody;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
@@ -17,6 +19,7 @@ use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer, ExposeHeaders};
 
 use super::reply::{self, refusal};
 use super::{App, Settings};
+use crate::series::Format;
 
 pub(super) const CACHE_HEADER: HeaderName = HeaderName::from_static("zarrgate-cache");
 pub(super) const TIMING_HEADER: HeaderName = HeaderName::from_static("server-timing");
@@ -70,8 +73,13 @@ async fn pass(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Re
         })
     };
 
-    finish(&gate.app, &mut response, route, started, target);
-    response
+    finish(&gate.app, &mut response, route.to_owned().into(), started, target);
+    // Arrow's pieces are columns as they lie in memory, so there is nothing to make.
+    let is_arrow = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == Format::Arrow.media_type());
+    if response.body().size_hint().exact().is_some() || is_arrow {
+        return response;
+    }
+    response.map(|body| reply::made_aside(body, &gate.app.writers))
 }
 
 /// Answers without the router where that is quick and needs nothing of its layers.
@@ -81,7 +89,7 @@ pub(super) fn shortcut<B>(app: &Arc<App>, request: &mut Request<B>) -> Option<Re
     let target = logged(request);
     let (mut response, route) =
         (admitted && settings.cors_origins.is_empty()).then(|| super::zarr::shortcut(app, request))??;
-    finish(app, &mut response, route, started, target);
+    finish(app, &mut response, route.into(), started, target);
     Some(response)
 }
 
@@ -91,7 +99,13 @@ fn logged<B>(request: &Request<B>) -> Option<(Method, Uri)> {
 }
 
 /// Adds the headers that every reply has, and counts it.
-fn finish(app: &App, response: &mut Response, route: &str, started: Instant, target: Option<(Method, Uri)>) {
+fn finish(
+    app: &App,
+    response: &mut Response,
+    route: Cow<'static, str>,
+    started: Instant,
+    target: Option<(Method, Uri)>,
+) {
     let (micros, status) = (started.elapsed().as_micros() as u64, response.status().as_u16());
     let earlier = response
         .headers()
@@ -160,7 +174,7 @@ mod tests {
         let cache = tempfile::tempdir().unwrap();
         let engine =
             Engine::new(&Options::parse_from(["test", "--cache-dir", cache.path().to_str().unwrap()]).engine).unwrap();
-        let app = App::new(Arc::new(Catalog::new(engine, &[])), Settings::default());
+        let app = App::new(Arc::new(Catalog::new(engine, &[])), Settings::default(), tokio::runtime::Handle::current());
         let routes = vec![Route::get("/fails", "", fails), Route::get("/works", "", async || "yes")];
         let service = hyper_util::service::TowerToHyperService::new(router(&app, routes));
         for (path, status) in [("/fails", 500), ("/works", 200)] {

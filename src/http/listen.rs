@@ -13,6 +13,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use super::App;
+use super::socket::socket;
 
 /// Also how long a connection may sit idle. It is above the 60 s after which proxies drop theirs.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
@@ -37,11 +38,9 @@ pub(crate) async fn listen(listener: TcpListener, app: Arc<App>, stop: impl Futu
         };
         match accepted {
             Ok((stream, _)) => {
-                let _ = stream.set_nodelay(true);
-                // A client that stops reading would hold its reply's memory for ever.
-                #[cfg(target_os = "linux")]
-                let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000);
-                tokio::spawn(connections.watch(builder.serve_connection(TokioIo::new(stream), service.clone())));
+                tokio::spawn(
+                    connections.watch(builder.serve_connection(TokioIo::new(socket(stream)), service.clone())),
+                );
             }
             Err(error) => {
                 tracing::warn!("a connection cannot be accepted: {error}");

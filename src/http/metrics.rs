@@ -1,5 +1,8 @@
 //! Prometheus metrics. Labels are route templates and statuses, so clients cannot multiply them.
 
+use std::borrow::Cow;
+
+use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -10,8 +13,14 @@ use super::App;
 use crate::cache::Tier;
 use crate::catalog::Status;
 
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Answered {
+    route: Cow<'static, str>,
+    status: u16,
+}
+
 pub(super) struct Metrics {
-    requests: Family<[(&'static str, String); 2], Counter>,
+    requests: Family<Answered, Counter>,
     seconds: Histogram,
     answers: Family<[(&'static str, &'static str); 1], Counter>,
     decoded_bytes: Counter,
@@ -23,10 +32,8 @@ impl Metrics {
         Self { requests: Family::default(), seconds, answers: Family::default(), decoded_bytes: Counter::default() }
     }
 
-    pub fn count_request(&self, route: &str, status: u16, micros: u64) {
-        self.requests
-            .get_or_create(&[("route", route.into()), ("status", itoa::Buffer::new().format(status).into())])
-            .inc();
+    pub fn count_request(&self, route: Cow<'static, str>, status: u16, micros: u64) {
+        self.requests.get_or_create(&Answered { route, status }).inc();
         self.seconds.observe(micros as f64 / 1e6);
     }
 

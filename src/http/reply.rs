@@ -5,6 +5,7 @@ use std::ops::Range;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
 
@@ -55,6 +56,23 @@ pub(super) fn set(response: &mut Response, name: impl header::IntoHeaderName, va
     }
 }
 
+/// The empty reply for a client that has the answer with this tag.
+pub(super) fn not_modified(request: &HeaderMap, etag: impl FnOnce() -> String) -> Option<Response> {
+    let (known, etag) = (request.get(header::IF_NONE_MATCH)?.to_str().ok()?, etag());
+    let matches = known.split(',').any(|tag| ["*", &etag].contains(&tag.trim().trim_start_matches("W/")));
+    matches.then(|| StatusCode::NOT_MODIFIED.into_response())
+}
+
+/// JSON that belongs to no one version of a dataset, so it is tagged by its content.
+pub(super) fn document(request: &HeaderMap, value: &serde_json::Value) -> Response {
+    let text = format!("{value:#}\n");
+    let etag = format!("\"{:016x}\"", crate::digest::of_bytes(text.as_bytes()) as u64);
+    let mut response = not_modified(request, || etag.clone()).unwrap_or_else(|| typed(JSON, text));
+    set(&mut response, header::ETAG, etag);
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    response
+}
+
 /// Bytes, or the one range of them that was asked for.
 pub(super) fn ranged(media_type: &'static str, bytes: Bytes, request: &HeaderMap, etag: &str) -> Response {
     let current = request.get(header::IF_RANGE).is_none_or(|tag| tag == etag);
@@ -97,7 +115,7 @@ fn byte_range(header: &str, len: usize) -> Option<Range<usize>> {
 /// A body whose pieces are made as the client takes them. A failure aborts it, so that it cannot pass for complete.
 pub(super) fn streamed(pieces: Pieces) -> Body {
     /// After this much, other connections on the thread get a turn.
-    const TURN_BYTES: usize = 8 << 20;
+    const TURN_BYTES: usize = 2 << 20;
     let pieces = futures::stream::unfold((pieces, 0), async |(mut pieces, mut sent)| {
         if sent > TURN_BYTES {
             sent = 0;
@@ -108,5 +126,14 @@ pub(super) fn streamed(pieces: Pieces) -> Body {
         Some((piece, (pieces, sent)))
     });
     // The compressor asks again after the end.
-    Body::from_stream(futures::StreamExt::fuse(pieces))
+    Body::from_stream(pieces.fuse())
+}
+
+/// The same body, made on other threads while its last pieces are being sent.
+pub(super) fn made_aside(body: Body, threads: &tokio::runtime::Handle) -> Body {
+    let (sender, receiver) = futures::channel::mpsc::channel(1);
+    // The end is a message of its own, so that a task that dies aborts the body.
+    threads.spawn(body.into_data_stream().map(Some).chain(futures::stream::iter([None])).map(Ok).forward(sender));
+    let aborted = futures::stream::once(async { Some(Err(axum::Error::new("the reply was cut off"))) });
+    Body::from_stream(receiver.chain(aborted).scan((), |(), piece| std::future::ready(piece)))
 }

@@ -8,7 +8,7 @@ use axum::extract::{FromRequestParts, RawPathParams};
 use axum::response::Response;
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
 
 use super::{App, reply};
 use crate::cache::Tier;
@@ -167,11 +167,8 @@ impl Visit {
 
     /// The reply for a client that already has this answer.
     pub fn not_modified(&self) -> Option<Response> {
-        let (known, etag) = (self.headers.get(header::IF_NONE_MATCH)?.to_str().ok()?, self.etag());
-        let matches = known.split(',').any(|tag| ["*", &etag].contains(&tag.trim().trim_start_matches("W/")));
-        let mut response = (matches && self.method != Method::POST).then(|| Response::new(Body::empty()))?;
-        *response.status_mut() = StatusCode::NOT_MODIFIED;
-        Some(self.label(response, etag))
+        let response = reply::not_modified(&self.headers, || self.etag()).filter(|_| self.method != Method::POST)?;
+        Some(self.label(response, self.etag()))
     }
 
     /// A whole answer, or the range of it that was asked for.

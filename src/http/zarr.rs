@@ -69,6 +69,12 @@ pub(super) fn look_up(visit: &Visit, hierarchy: &Hierarchy, version: Version) ->
     }
     let Some(node) = hierarchy.get(version, key) else {
         lineage(key).try_for_each(|path| visit.served.dataset.check_not_omitted(path))?;
+        // The client may have its metadata from a replica that is ahead, and would take a 404 for fill values.
+        if visit.app.settings.follows_appends && hierarchy.could_grow_to(version, key) {
+            return Err(Error::unavailable(format!(
+                "the chunk {key:?} lies past the data that this server has so far; try again"
+            )));
+        }
         return Err(Error::new(Kind::NotFound, format!("the store has no key {key:?}")));
     };
     Ok(Lookup::Answered(match (node, visit.not_modified()) {

@@ -23,20 +23,27 @@ const MAX_BYTES: u64 = 1 << 30;
 type Entries<'a> = BTreeMap<Cow<'a, str>, &'a RawValue>;
 
 fn read_text(location: &Location, opening: &Opening) -> Result<Bytes> {
+    const PACKED: &str = "it cannot be decompressed";
     let stored = Source::snapshot(location.clone(), &opening.own)?
         .ok_or_else(|| Error::data("it does not exist"))?
         .read_whole(MAX_BYTES)?;
-    let decoder: Box<dyn Read> = match location.name().to_lowercase().rsplit('.').next() {
-        Some("gz") => Box::new(flate2::read::MultiGzDecoder::new(&stored[..])),
-        Some("zst") => Box::new(zstd::Decoder::new(&stored[..]).context("it cannot be decompressed")?),
-        _ => return Ok(stored),
+    let decoder = || -> std::io::Result<Option<Box<dyn Read>>> {
+        Ok(match location.name().to_lowercase().rsplit('.').next() {
+            Some("gz") => Some(Box::new(flate2::read::MultiGzDecoder::new(&stored[..]))),
+            Some("zst") => Some(Box::new(zstd::Decoder::new(&stored[..])?)),
+            _ => None,
+        })
     };
-    let mut text = Vec::new();
-    decoder.take(MAX_BYTES + 1).read_to_end(&mut text).context("it cannot be decompressed")?;
-    if text.len() as u64 > MAX_BYTES {
+    let (Some(trial), Some(mut decoder)) = (decoder().context(PACKED)?, decoder().context(PACKED)?) else {
+        return Ok(stored.clone());
+    };
+    // Its length is found first, so that a small file cannot take a gigabyte only to be refused.
+    let len = std::io::copy(&mut trial.take(MAX_BYTES + 1), &mut std::io::sink()).context(PACKED)?;
+    if len > MAX_BYTES {
         return Err(Error::data("it is over the limit of 1 GiB for JSON; use the Parquet form"));
     }
-    Ok(text.into())
+    let mut text = vec![0; len as usize];
+    decoder.read_exact(&mut text).context(PACKED).map(|()| text.into())
 }
 
 pub(super) fn load(location: &Location, opening: &Opening) -> Result<Dataset> {

@@ -18,7 +18,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
-use crate::error::{Context, Error, Result, unpanicked};
+use crate::error::{Cause, Context, Error, Result, unpanicked};
 use crate::source::{Source, WHOLE_FILE};
 
 pub(super) const MAX_ROWS: u64 = 10_000_000;
@@ -65,6 +65,7 @@ fn about<T>(source: &Source, read: impl FnOnce() -> Result<T>) -> Result<T> {
         error
             .during(format!("the index file {}", source.location.name()))
             .remedy("make the index again")
+            .because(Cause::DamagedIndex)
             .note(&source.location)
     })
 }

@@ -154,20 +154,4 @@ impl Area {
             }
         }
     }
-
-    pub fn holds(&self, lat: f64, lon: f64) -> bool {
-        let polygons = match self {
-            Self::Box(bbox) => return bbox.holds_lat(lat) && bbox.holds_lon(lon),
-            Self::Polygons(polygons) => polygons,
-        };
-        // A ray to the east crosses the rings an odd number of times from inside. The point is tried in each convention.
-        let lons = [lon, lon - 360.0, lon + 360.0];
-        polygons.iter().any(|rings| {
-            let edges = rings.iter().flat_map(|ring| ring.iter().zip(ring.iter().cycle().skip(1)));
-            let crossings = edges
-                .filter(|(a, b)| (a[1] > lat) != (b[1] > lat))
-                .map(|(a, b)| a[0] + (lat - a[1]) / (b[1] - a[1]) * (b[0] - a[0]));
-            crossings.fold([false; 3], |inside, at| std::array::from_fn(|k| inside[k] ^ (lons[k] < at))).contains(&true)
-        })
-    }
 }

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use super::{MAX_CELLS, ReadFn, numbers};
 use crate::cf::{Axis, Calendar, Instant, Period, TimeFilter, TimeUnits};
 use crate::error::{Error, Result};
+use crate::memory::mirrored;
 use crate::model::{Dataset, Variable};
-use crate::values::{Array, DType};
+use crate::values::{Array, DType, Word};
 
 /// The instant of a step whose time is missing.
 pub(crate) const NO_TIME: Instant = Instant::MIN;
@@ -21,6 +22,9 @@ pub(crate) struct Times {
     values: Arc<Array>,
     rising: bool,
     labels: OnceLock<Labels>,
+    /// It is kept for many replies, so its bytes are worth a mirror.
+    shared: bool,
+    bytes: OnceLock<Bytes>,
 }
 
 /// Every label as a JSON value followed by a comma, and where each ends.
@@ -40,21 +44,31 @@ impl AsRef<[u8]> for Shared {
 impl Times {
     pub fn dated(calendar: Calendar, instants: &[Instant]) -> Self {
         let rising = instants.is_sorted() && instants.first() != Some(&NO_TIME);
-        Self {
-            calendar: Some(calendar),
-            values: Arc::new(Array::from_cells(DType::I64, instants)),
-            rising,
-            labels: OnceLock::new(),
-        }
+        Self::new(Some(calendar), Array::from_cells(DType::I64, instants), rising)
     }
 
     fn undated(numbers: &[f64]) -> Self {
+        Self::new(None, Array::from_cells(DType::F64, numbers), false)
+    }
+
+    fn new(calendar: Option<Calendar>, values: Array, rising: bool) -> Self {
         Self {
-            calendar: None,
-            values: Arc::new(Array::from_cells(DType::F64, numbers)),
-            rising: false,
+            calendar,
+            values: Arc::new(values),
+            rising,
             labels: OnceLock::new(),
+            shared: false,
+            bytes: OnceLock::new(),
         }
+    }
+
+    /// For keeping between requests.
+    pub fn shared(self) -> Arc<Self> {
+        Arc::new(Self { shared: true, ..self })
+    }
+
+    fn for_sending(&self, bytes: Bytes) -> Bytes {
+        if self.shared { mirrored(bytes) } else { bytes }
     }
 
     /// The variable that dates a dimension: its coordinate, else WRF's `Times`, else an auxiliary time.
@@ -118,9 +132,9 @@ impl Times {
         self.values.len()
     }
 
-    /// With its labels, which are made on first use.
+    /// With its labels and mirrors, which are made on first use.
     pub fn memory_bytes(&self) -> usize {
-        34 * self.len()
+        64 * self.len()
     }
 
     /// The instants, with [`NO_TIME`] for a missing one.
@@ -130,7 +144,9 @@ impl Times {
 
     /// The instants or the numbers, eight bytes each, without a copy.
     pub fn bytes(&self, steps: &Range<usize>) -> Bytes {
-        Bytes::from_owner(Shared(self.values.clone())).slice(8 * steps.start..8 * steps.end)
+        self.bytes
+            .get_or_init(|| self.for_sending(Bytes::from_owner(Shared(self.values.clone()))))
+            .slice(8 * steps.start..8 * steps.end)
     }
 
     /// Whether the instants are Unix times, so that they can be given as timestamps.
@@ -211,12 +227,12 @@ impl Times {
                         calendar.date(instants[step]).write(&mut json);
                         json.push(b'"');
                     }
-                    None => crate::values::write_float(self.values.cells::<f64>()[step], b"null", &mut json),
+                    None => json.extend(Word::float(self.values.cells::<f64>()[step], b"null").bytes()),
                 }
                 json.push(b',');
                 ends.push(json.len() as u32);
             }
-            Labels { json: json.into(), ends }
+            Labels { json: self.for_sending(json.into()), ends }
         })
     }
 
@@ -227,13 +243,24 @@ impl Times {
     }
 
     /// The labels of some steps as plain text: ISO 8601, the stored number, or nothing.
-    pub fn texts(&self, steps: &Range<usize>) -> impl Iterator<Item = &[u8]> {
-        let labels = self.labels();
-        labels.ends[steps.start..=steps.end].windows(2).map(|ends| {
-            match &labels.json[ends[0] as usize..ends[1] as usize] {
-                [b'"', text @ .., _, _] => text,
-                [b'n', ..] | [] => &[],
-                [number @ .., _] => number,
+    pub fn texts(&self, steps: &Range<usize>) -> impl Iterator<Item = &[u8]> + use<'_> {
+        self.places(steps).map(|(rest, len)| &rest[..len])
+    }
+
+    /// The same as words.
+    pub fn words(&self, steps: &Range<usize>) -> impl Iterator<Item = Word> {
+        self.places(steps).map(|(rest, len)| Word::start_of(rest, len))
+    }
+
+    /// For each step, the labels from the start of its plain text, and that text's length.
+    fn places(&self, steps: &Range<usize>) -> impl Iterator<Item = (&[u8], usize)> + use<'_> {
+        let Labels { json, ends } = self.labels();
+        let json: &[u8] = json;
+        ends[steps.start..=steps.end].array_windows().map(move |&[start, end]| {
+            match (&json[start as usize..], (end - start) as usize) {
+                ([b'"', text @ ..], len) => (text, len - 3),
+                (null @ [b'n', ..], _) => (null, 0),
+                (number, len) => (number, len - 1),
             }
         })
     }

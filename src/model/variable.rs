@@ -145,6 +145,15 @@ pub(crate) struct Part {
 }
 
 impl Part {
+    /// Whether both are cut from one stored array.
+    pub fn shares_array(&self, other: &Self) -> bool {
+        let array = |part: &Self| {
+            let stored = part.stored.as_ref()?;
+            Some((Arc::as_ptr(stored.table.as_ref()?).addr(), stored.first_row, Arc::as_ptr(&stored.layout)))
+        };
+        array(self).is_some_and(|own| Some(own) == array(other))
+    }
+
     /// The positions along the axis of the stored chunks that hold some steps.
     pub fn chunks_over(&self, axis: usize, steps: &Range<u64>) -> Range<u64> {
         let steps = grid::overlap(&self.steps, steps);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::Ticket;
 use super::plan::{self, Task};
-use super::sink::Want;
+use super::sink::{Sink, Want};
 use crate::cache::{Caches, ChunkKey, DecodedChunk, Tier};
 use crate::codec::{self, Decoder, MAX_CHUNK_BYTES, with_decoder};
 use crate::error::{Error, Result};
@@ -138,7 +138,10 @@ impl<'a> Gather<'a> {
             let mut pieces = smallvec::SmallVec::<[Result<Piece>; 1]>::new();
             match cursor.get(task.stored, &task.chunk) {
                 Ok(found @ ChunkRef::InFile(_)) if task.prefers_windows() => {
-                    for &member in &*task.members {
+                    for (task, &member) in task
+                        .for_each_part(axis)
+                        .flat_map(|own| task.members.iter().map(move |member| (own.clone(), member)))
+                    {
                         let members: Arc<[usize]> =
                             if task.members.len() == 1 { task.members.clone() } else { [member].into() };
                         pieces.extend(task.windows(axis, &wants[member].area.intersect(&task.area)).map(
@@ -194,18 +197,23 @@ impl<'a> Gather<'a> {
 
     fn load(self, piece: &Piece, fetched: Option<&[u8]>, decoder: &mut Decoder, wants: &[Want]) -> Result<()> {
         let (task, layout) = (&piece.task, &piece.task.stored.layout);
-        let overlaps =
-            task.members.iter().map(|&member| (wants[member].area.intersect(&task.area), wants[member].sink));
         if matches!(piece.found, ChunkRef::Missing) {
-            overlaps.for_each(|(area, sink)| sink.deliver_constant(&area, layout.blank, layout));
+            self.for_each_overlap(task, wants, |_, area, sink| sink.deliver_constant(area, layout.blank, layout));
         } else if layout.meaning.dtype == DType::Text {
             self.fill_input(piece, fetched, decoder)?;
             let count = grid::volume(&layout.chunks) as usize;
             let strings =
                 decoder.text(&layout.codecs).and_then(|bytes| codec::text::decode(bytes, count, layout.json_text));
             let strings = strings.map_err(|error| self.undecodable(piece, &error))?;
-            overlaps
-                .for_each(|(area, sink)| sink.deliver_text(&area, &strings, &task.walk_to(self.variable.axis, &area)));
+            self.for_each_overlap(task, wants, |task, area, sink| {
+                sink.deliver_text(area, &strings, &task.walk_to(self.variable.axis, area))
+            });
+        } else if let ChunkRef::Inline(bytes) = &piece.found
+            && layout.is_raw()
+            && bytes.len() as u64 == layout.chunk_bytes()
+        {
+            self.ticket.record(Tier::Source, 0);
+            self.deliver(piece, Cells::plain(bytes, layout.cell_size()), wants);
         } else if let Some((caches, key)) = self.key(piece).filter(|_| self.keep_chunks) {
             self.ticket.record(Tier::ChunkInMemory, 0);
             let chunk = caches.chunks.get_or_load(key, || {
@@ -267,11 +275,24 @@ impl<'a> Gather<'a> {
     fn deliver(self, piece: &Piece, mut cells: Cells, wants: &[Want]) {
         let (task, layout) = (&piece.task, &piece.task.stored.layout);
         cells.swapped = layout.big_endian;
-        for want in task.members.iter().map(|&member| &wants[member]) {
-            let area = want.area.intersect(&task.area);
-            let mut from = task.walk_to(self.variable.axis, &area);
+        self.for_each_overlap(task, wants, |task, area, sink| {
+            let mut from = task.walk_to(self.variable.axis, area);
             from.first -= piece.window.as_ref().map_or(0, |cells| cells.start);
-            want.sink.deliver(&area, cells, &from, layout);
+            sink.deliver(area, cells, &from, layout);
+        });
+    }
+
+    /// Visits what each box wants of a chunk, in each part that the chunk supplies.
+    fn for_each_overlap(self, task: &Task, wants: &[Want], visit: impl Fn(&Task, &Region, &Sink)) {
+        let of_part = |task: &Task| {
+            for want in task.members.iter().map(|&member| &wants[member]) {
+                visit(task, &want.area.intersect(&task.area), want.sink);
+            }
+        };
+        if task.later.is_empty() {
+            of_part(task)
+        } else {
+            task.for_each_part(self.variable.axis).for_each(|task| of_part(&task))
         }
     }
 }

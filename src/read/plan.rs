@@ -21,6 +21,8 @@ pub(super) struct Task<'a> {
     pub area: Region,
     /// Positions in the list of boxes.
     pub members: Arc<[usize]>,
+    /// The parts after `part` that begin in the same chunk, as a choice of hours leaves them.
+    pub later: &'a [Part],
 }
 
 /// Chunk positions with 0 along the axis, each with the boxes that touch it.
@@ -74,19 +76,40 @@ pub(super) fn tasks<'a>(
 ) -> impl Iterator<Item = Task<'a>> + Send {
     let axis = variable.axis;
     groups(variable, regions).into_iter().flat_map(move |(steps, mut finder)| {
-        let parts = variable.parts_in(&steps).iter().filter_map(|part| Some((part, part.stored.as_ref()?)));
-        parts.flat_map(move |(part, stored)| {
-            let columns = finder.columns(&stored.layout.chunks);
-            part.chunks_over(axis, &steps).flat_map(move |position| {
-                let columns = columns.clone();
+        let parts = variable.parts_in(&steps);
+        let stored_parts = parts.iter().enumerate().filter_map(|(at, part)| Some((at, part, part.stored.as_ref()?)));
+        stored_parts.flat_map(move |(at, part, stored)| {
+            let (columns, positions) = (finder.columns(&stored.layout.chunks), new_chunks(parts, at, axis, &steps));
+            let sharing = |pair: &&[Part; 2]| {
+                shares_chunk(pair, axis, &steps) && pair[1].chunks_over(axis, &steps).start + 1 == positions.end
+            };
+            let later = if positions.is_empty() { 0 } else { parts[at..].array_windows().take_while(sharing).count() };
+            positions.clone().flat_map(move |position| {
+                let (columns, later) =
+                    (columns.clone(), &parts[at + 1..][..if position + 1 == positions.end { later } else { 0 }]);
                 (0..columns.len()).map(move |column| {
                     let (mut chunk, members) = columns[column].clone();
                     chunk.get_mut(axis).into_iter().for_each(|along| *along = position);
-                    Task { part, stored, area: area(axis, part, stored, &chunk), chunk, members }
+                    Task { part, stored, area: area(axis, part, stored, &chunk), chunk, members, later }
                 })
             })
         })
     })
+}
+
+/// Whether the second part begins in the stored chunk in which the first ends.
+fn shares_chunk([first, second]: &[Part; 2], axis: usize, steps: &Range<u64>) -> bool {
+    first.shares_array(second) && {
+        let (a, b) = (first.chunks_over(axis, steps), second.chunks_over(axis, steps));
+        !a.is_empty() && !b.is_empty() && a.end == b.start + 1
+    }
+}
+
+/// The positions of the chunks of one of some parts, less one that the part before it has too.
+fn new_chunks(parts: &[Part], at: usize, axis: usize, steps: &Range<u64>) -> Range<u64> {
+    let all = parts[at].chunks_over(axis, steps);
+    let shared = parts[..=at].last_chunk().is_some_and(|pair| shares_chunk(pair, axis, steps));
+    all.start + u64::from(shared)..all.end
 }
 
 fn area(axis: usize, part: &Part, stored: &Stored, chunk: &[u64]) -> Region {
@@ -99,7 +122,19 @@ fn area(axis: usize, part: &Part, stored: &Stored, chunk: &[u64]) -> Region {
     area.with(axis, if stored.repeated { part.steps.clone() } else { step(held.start)..step(held.end) })
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
+    /// The same chunk as each of its parts sees it.
+    pub fn for_each_part(&self, axis: usize) -> impl Iterator<Item = Self> + use<'a> {
+        let first = Self { later: &[], ..self.clone() };
+        let later = self.later.iter().filter_map(|part| Some((part, part.stored.as_ref()?)));
+        std::iter::once(first.clone()).chain(later.map(move |(part, stored)| Self {
+            part,
+            stored,
+            area: area(axis, part, stored, &first.chunk),
+            ..first.clone()
+        }))
+    }
+
     /// Where a box inside `area` lies in the decoded chunk.
     pub fn walk_to(&self, axis: usize, inner: &Region) -> Walk {
         let layout = &self.stored.layout;
@@ -118,7 +153,7 @@ impl Task<'_> {
     }
 
     /// Cuts a box into pieces that are each one short run of an uncompressed chunk, and gives each one's cells.
-    pub fn windows(&self, axis: usize, wanted: &Region) -> impl Iterator<Item = (Region, Range<u64>)> + use<'_> {
+    pub fn windows(&self, axis: usize, wanted: &Region) -> impl Iterator<Item = (Region, Range<u64>)> + use<'_, 'a> {
         let (strides, size) = (self.walk_to(axis, wanted).strides, self.stored.layout.cell_size() as u64);
         let mut dims: Vec<usize> = (0..strides.len()).filter(|&dim| wanted.shape[dim] > 1).collect();
         dims.sort_by_key(|&dim| strides[dim]);
@@ -145,14 +180,15 @@ pub(crate) fn price(variable: &Variable, regions: &[Region]) -> u64 {
     let mut total = 0u64;
     for (steps, mut finder) in groups(variable, inside.iter()) {
         let cells_a_step: u64 = finder.regions.iter().map(|member| flat(member.1, variable.axis).cells()).sum();
-        for part in variable.parts_in(&steps) {
+        let parts = variable.parts_in(&steps);
+        for (at, part) in parts.iter().enumerate() {
             let Some(layout) = part.stored.as_ref().map(|stored| &stored.layout) else { continue };
             let columns = match finder.regions[..] {
                 _ if layout.is_raw() => 0,
                 [(_, only)] => flat(only, variable.axis).in_chunks(&layout.chunks).cells(),
                 _ => finder.columns(&layout.chunks).len() as u64,
             };
-            let (along, wanted) = (part.chunks_over(variable.axis, &steps), grid::overlap(&part.steps, &steps));
+            let (along, wanted) = (new_chunks(parts, at, variable.axis, &steps), grid::overlap(&part.steps, &steps));
             let raw = if layout.is_raw() {
                 cells_a_step * layout.cell_size() as u64 * (wanted.end - wanted.start)
             } else {

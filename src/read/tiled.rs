@@ -42,7 +42,7 @@ struct Itinerary<'a> {
 
 impl Reader {
     fn spans(&self, variable: &Variable) -> Result<Arc<Spans>> {
-        self.spans.get_or_load(variable.id, || Spans::of(variable, &self.caches.disk, false).map(Arc::new))
+        self.spans.get_or_load(variable.id, || Spans::of(variable, &self.caches.span_folders, false).map(Arc::new))
     }
 
     fn itinerary<'a>(variable: &Variable, spans: &'a Spans, areas: &[&Region], drift: u64) -> Result<Itinerary<'a>> {
@@ -161,10 +161,12 @@ struct Tour<'a> {
 impl Tour<'_> {
     /// Takes what the caches hold, and gives back the visits that found nothing, in order.
     fn visit_all<'v>(&self, visits: &'v [Visit<'v>]) -> Result<Vec<&'v Visit<'v>>> {
-        /// Less than this is done sooner than a helper thread starts.
-        const JOB_BYTES: u64 = 384 << 10;
-        let bytes: u64 = visits.iter().flat_map(|visit| &visit.boxes).map(|member| member.1.cells() * 2).sum();
-        let per_job = visits.len().div_ceil((bytes / JOB_BYTES + 1) as usize).clamp(1, 256);
+        /// Less than this is done sooner than a helper wakes.
+        const SHARED_CELLS: u64 = 96 << 10;
+        const JOB_CELLS: u64 = 32 << 10;
+        let cells: u64 = visits.iter().flat_map(|visit| &visit.boxes).map(|member| member.1.cells()).sum();
+        let jobs = if cells < SHARED_CELLS { 1 } else { cells / JOB_CELLS };
+        let per_job = visits.len().div_ceil(jobs as usize).clamp(1, 256);
         let hit = Mutex::new(vec![false; visits.len()]);
         pool::for_each(pool::cores(), visits.chunks(per_job).enumerate(), |(job, batch)| {
             self.ticket.check()?;

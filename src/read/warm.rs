@@ -84,7 +84,7 @@ impl Reader {
         let (tiles, drift, mut report) = (&self.caches.tiles, dataset.sources.drift(), Report::default());
         let spans = boxes
             .iter()
-            .map(|(variable, _)| Spans::of(variable, &self.caches.disk, true))
+            .map(|(variable, _)| Spans::of(variable, &self.caches.span_folders, true))
             .collect::<Result<Vec<_>>>()?;
         let mut columns = Vec::new();
         for ((variable, wanted), spans) in boxes.iter().zip(&spans).filter(|((_, wanted), _)| !wanted.is_empty()) {
@@ -105,19 +105,20 @@ impl Reader {
                 }
             }
         }
-        // Two columns at a time keep every core busy, unless one alone needs the memory.
-        let lanes = if columns.iter().any(|column| column.transpose(self, memory / 2, ticket).scratch_bytes() > 0) {
-            1
-        } else {
-            2
+        // With many columns each core takes its own. Else two at a time keep all busy, unless one needs the memory.
+        let fit = |lanes: &u64| {
+            columns.iter().all(|column| column.transpose(self, memory / lanes, ticket).scratch_bytes() == 0)
         };
+        let cores = pool::cores() as u64;
+        let apart = columns.len() as u64 >= 8 * cores && !dataset.sources.any_remote() && fit(&cores);
+        let lanes = if apart { cores } else { Some(2).filter(fit).unwrap_or(1) };
         self.check_space(dataset, &columns, memory / lanes, ticket)?;
         ticket.commit_to(
             columns.iter().map(|column| price(column.variable, std::slice::from_ref(&column.region))).sum(),
         )?;
 
         let (written, written_bytes) = (AtomicU64::new(0), AtomicU64::new(0));
-        pool::for_each(lanes as usize, &columns, |column| {
+        let cut = |column: &Column| {
             let transpose = column.transpose(self, memory / lanes, ticket);
             transpose.run(&transpose.groups().collect::<Vec<_>>(), |block, cells| {
                 if dataset.sources.drift() != drift {
@@ -139,7 +140,12 @@ impl Reader {
                     },
                 )
             })
-        })?;
+        };
+        pool::for_each(
+            lanes as usize,
+            &columns,
+            |column| if apart { pool::alone(|| cut(column)) } else { cut(column) },
+        )?;
         for (spans, (variable, _)) in spans.iter().zip(boxes) {
             for span in &spans.spans {
                 spans.drop_outdated(span.key(drift)?, &self.caches.disk);
@@ -165,6 +171,7 @@ impl Reader {
             sample.region.shape[sample.axis] = sample.steps().min(96);
             sample.dtype = middle.variable.meaning.dtype;
             let cells = self.read(dataset, middle.variable, &sample.region, Route::Once, &ticket.aside())?;
+
             let packed: usize = sample.pack(&cells, &sample.region).iter().flatten().map(Vec::len).sum();
             let cell_bytes = (packed as f64 / sample.region.cells() as f64).min(middle.span.dtype.size() as f64);
             needed += (of_variable.iter().map(|column| column.region.cells()).sum::<u64>() as f64 * cell_bytes) as u64;
@@ -183,7 +190,7 @@ impl Reader {
     pub fn drop_warmed(&self, dataset: &Dataset) -> Result<u64> {
         let disk = &self.caches.disk;
         let freed = |variable| {
-            Ok(Spans::of(variable, disk, false)?
+            Ok(Spans::of(variable, &self.caches.span_folders, false)?
                 .pinned
                 .iter()
                 .map(|key| disk.remove_group(Area::Warm, &key.to_string()))

@@ -1,7 +1,8 @@
 //! Statistics that can be gathered a few steps at a time: count, sum, spread and extremes of the stored numbers.
 
 use super::Op;
-use super::strip::{Strips, vectorised};
+use super::strip::Strips;
+use crate::values::vectorised;
 use crate::values::{Array, Number, Scalar, with_number};
 
 const LANES: usize = 16;

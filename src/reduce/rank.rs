@@ -9,7 +9,8 @@ use std::ops::{Add, BitAnd, BitXor};
 use bytemuck::Pod;
 
 use super::Stored;
-use super::strip::{Strips, vectorised};
+use super::strip::Strips;
+use crate::values::vectorised;
 use crate::values::{Array, Scalar};
 
 /// A strip's keys take this much for each step.

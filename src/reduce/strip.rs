@@ -66,18 +66,3 @@ impl<'a> Strips<'a> {
 fn gather<T: Pod, const LANES: usize>(cells: &[T], places: &[usize; LANES]) -> [T; LANES] {
     places.map(|place| cells[place])
 }
-
-/// Runs `work` with the widest vectors that this processor has. Only code that is inlined into it gains.
-#[inline(always)]
-pub(super) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: the processor was just seen to have AVX2.
-        return unsafe { with_avx2(work) };
-    }
-    work()
-}

@@ -8,7 +8,7 @@ use super::{Fate, Means, Reduction, Statistic, patch};
 use crate::cache::{ChunkKey, DecodedChunk, Tier};
 use crate::catalog::Served;
 use crate::digest;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::grid::{self, Dims, Region};
 use crate::model::Variable;
 use crate::read::Ticket;
@@ -72,20 +72,18 @@ impl StatisticView {
                 reader.reserve(means.memory.min(cost.saturating_mul(8).saturating_add(4 * node.chunk_bytes())));
             node.encoding.encode(reduction.compute(&area, means)?.cut(&area, &whole))
         };
-        // If a source turns out to have changed, the result may mix its two states.
-        for _ in 0..2 {
+        dataset.steadily(variable, || {
             let version = dataset.version();
             let key = ChunkKey::Reduced(variable.id, version, digest::of(&(format!("{:?}", self.statistic), chunk)));
             let kept = reader
                 .caches
                 .chunks
                 .get_or_load(key, || Ok(DecodedChunk { bytes: compute()?, shuffled: false, source: None }))?;
-            if dataset.version() == version {
-                ticket.record(Tier::ChunkInMemory, 0);
-                return Ok(kept.bytes);
+            if dataset.version() != version {
+                reader.caches.chunks.remove(&key);
             }
-            reader.caches.chunks.remove(&key);
-        }
-        Err(Error::unavailable(format!("the files of {} keep changing; try again later", variable.path)))
+            ticket.record(Tier::ChunkInMemory, 0);
+            Ok(kept.bytes)
+        })
     }
 }

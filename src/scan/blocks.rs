@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -20,17 +21,36 @@ pub(super) struct BlockReader {
     block_bytes: u64,
     blocks: Mutex<HashMap<u64, Bytes>>,
     failure: Mutex<Option<Error>>,
+    overrun: AtomicBool,
 }
 
 impl BlockReader {
     pub fn new(source: Arc<Source>) -> Result<Self> {
         let (len, block_bytes) =
             (source.locate(0, WHOLE_FILE)?.end, if source.is_remote() { 32 << 10 } else { 8 << 10 });
-        Ok(Self { source, len, block_bytes, blocks: Mutex::default(), failure: Mutex::default() })
+        Ok(Self {
+            source,
+            len,
+            block_bytes,
+            blocks: Mutex::default(),
+            failure: Mutex::default(),
+            overrun: AtomicBool::new(false),
+        })
     }
 
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    /// Whether the file is at least that long.
+    pub fn reaches(&self, end: u64) -> bool {
+        self.overrun.fetch_or(end > self.len, Ordering::Relaxed);
+        end <= self.len
+    }
+
+    /// Whether anything was looked for past the end.
+    pub fn was_overrun(&self) -> bool {
+        self.overrun.load(Ordering::Relaxed)
     }
 
     /// The first read of the file itself that failed.
@@ -58,7 +78,7 @@ impl BlockReader {
     }
 
     fn checked(&self, offset: u64, len: usize) -> Result<Range<u64>> {
-        let end = offset.checked_add(len as u64).filter(|&end| end <= self.len && len <= MAX_READ_BYTES);
+        let end = offset.checked_add(len as u64).filter(|&end| self.reaches(end) && len <= MAX_READ_BYTES);
         Ok(offset..end.ok_or_else(|| Error::data("it is cut short or damaged"))?)
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::blocks::BlockReader;
 use super::{Scan, Wanted, attribute_text, attribute_value, check_name, empty_table, split_contiguous};
-use crate::error::{Context, Error, Result};
+use crate::error::{Cause, Context, Error, Result};
 use crate::grid::{self, Dims};
 use crate::model::{ArraySpec, ChunkRef, Layout};
 use crate::values::{Attrs, DType, Meaning, Packing};
@@ -20,7 +20,11 @@ fn read_header(reader: &BlockReader, version: u8) -> Result<ClassicHeader> {
     loop {
         match parse_header(&reader.read(0, reader.len().min(len) as usize)?, format) {
             Err(_) if len < reader.len().min(MAX_HEADER_BYTES) => len *= 4,
-            parsed => return parsed.context("its header is cut short or damaged"),
+            parsed => {
+                return parsed
+                    .context("its header is cut short or damaged")
+                    .map_err(|error| error.because(Cause::CutShort));
+            }
         }
     }
 }
@@ -97,7 +101,7 @@ pub(super) fn scan(reader: &BlockReader, version: u8, wanted: Wanted) -> Result<
             .saturating_mul(record_bytes)
             .saturating_add(variable.data_offset)
             .saturating_add(slab_bytes(variable)?);
-        if count > 0 && end > reader.len() {
+        if count > 0 && !reader.reaches(end) {
             return Err(Error::data(format!("it is cut short: {name} ends at byte {end} of {}", reader.len())));
         }
         if wanted.includes(&name, variable.dimensions.len()) {

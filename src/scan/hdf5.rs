@@ -90,7 +90,7 @@ impl Node {
 pub(super) fn scan(reader: &Arc<BlockReader>, wanted: Wanted) -> Result<Scan> {
     let masked = Arc::new(Masked { reader: reader.clone(), base: OnceLock::new(), hidden: Mutex::default() });
     let file = Hdf5File::from_storage(masked.clone()).context(DAMAGED)?;
-    if file.superblock().eof_address > reader.len() {
+    if !reader.reaches(file.superblock().eof_address) {
         return Err(Error::data(format!(
             "it is cut short: it has {} of {} bytes",
             reader.len(),

@@ -27,7 +27,7 @@ impl Storage<'_> {
 
     fn reference(&self, address: u64, len: u64, skipped: u32) -> Result<ChunkRef> {
         let offset = address.saturating_add(self.file.superblock().base_address);
-        if offset.saturating_add(len) > self.reader.len() {
+        if !self.reader.reaches(offset.saturating_add(len)) {
             return Err(Error::data(format!(
                 "it is cut short or damaged: data of {} lies past its end",
                 self.dataset.name()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::types::{Float32Type, Float64Type, Int64Type, TimestampMicrosecondType, UInt64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch, StringArray};
-use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
 use arrow_ipc::writer::StreamEncoder;
 use arrow_schema::{Field, Schema};
 use bytes::Bytes;
@@ -24,9 +24,11 @@ use crate::locate::NO_TIME;
 use crate::values::DType;
 
 const FAILED: &str = "the table cannot be encoded";
+const BATCH_VALUES: usize = 1 << 16;
 
-fn primitive<T: ArrowPrimitiveType>(bytes: Bytes, validity: Option<BooleanBuffer>) -> ArrayRef {
-    let values = if bytes.is_empty() { Vec::new().into() } else { Buffer::from(bytes).into() };
+fn primitive<T: ArrowPrimitiveType>(values: Buffer, validity: Option<BooleanBuffer>) -> ArrayRef {
+    // An empty buffer may not be aligned.
+    let values = if values.is_empty() { Vec::new().into() } else { values.into() };
     Arc::new(PrimitiveArray::<T>::new(values, validity.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0)))
 }
 
@@ -50,50 +52,69 @@ impl Batches {
             table.metadata().into_iter().map(|(key, value)| (key.into(), value.to_string())).collect();
         metadata.extend(table.times.calendar.map(|calendar| ("calendar".into(), calendar.name().into())));
         batches.schema = Arc::new(Schema::new_with_metadata(
-            labels.zip(batches.arrays(0, &(0..0))).map(field).collect::<Vec<_>>(),
+            labels.zip(batches.arrays(&[(0, 0..0)])).map(field).collect::<Vec<_>>(),
             metadata,
         ));
         batches
     }
 
-    fn arrays(&self, spot: usize, rows: &Range<usize>) -> Vec<ArrayRef> {
-        let (table, steps) = (&self.table, self.table.steps(rows));
-        let times = &table.times;
-        let time = match times.instants() {
-            None => primitive::<Float64Type>(times.bytes(&steps), None),
-            Some((_, instants)) if self.timestamps => {
-                let known =
-                    (!times.is_rising()).then(|| bits_of(&instants[steps.clone()], |instant| instant != NO_TIME));
-                primitive::<TimestampMicrosecondType>(times.bytes(&steps), known)
-            }
-            Some(_) => Arc::new(
-                times
-                    .texts(&steps)
-                    .map(|text| str::from_utf8(text).ok().filter(|text| !text.is_empty()))
-                    .collect::<StringArray>(),
-            ),
+    /// The columns of some runs of rows, each of one spot.
+    fn arrays(&self, runs: &[(usize, Range<usize>)]) -> Vec<ArrayRef> {
+        let (table, times) = (&self.table, &self.table.times);
+        let steps = || runs.iter().map(|(_, rows)| table.steps(rows));
+        let numbers = || match runs {
+            [(_, rows)] => times.bytes(&table.steps(rows)).into(),
+            _ => steps()
+                .fold(MutableBuffer::new(0), |mut all, steps| {
+                    all.extend_from_slice(&times.bytes(&steps));
+                    all
+                })
+                .into(),
         };
-        let point = table.spots[spot]
-            .label
-            .as_ref()
-            .map(|label| Arc::new(StringArray::new_repeated(label, rows.len())) as ArrayRef);
+        let time = match times.calendar {
+            None => primitive::<Float64Type>(numbers(), None),
+            Some(_) if self.timestamps => {
+                let instants: Buffer = numbers();
+                let known =
+                    (!times.is_rising()).then(|| bits_of(instants.typed_data(), |instant: i64| instant != NO_TIME));
+                primitive::<TimestampMicrosecondType>(instants, known)
+            }
+            Some(_) => {
+                let texts = steps().flat_map(|steps| times.texts(&steps));
+                Arc::new(
+                    texts
+                        .map(|text| str::from_utf8(text).ok().filter(|text| !text.is_empty()))
+                        .collect::<StringArray>(),
+                )
+            }
+        };
+        let labels =
+            runs.iter().flat_map(|(spot, rows)| std::iter::repeat_n(table.spots[*spot].label.as_deref(), rows.len()));
+        let point = table.spots[0].label.is_some().then(|| Arc::new(labels.collect::<StringArray>()) as ArrayRef);
         let values = table.columns.iter().map(|column| {
-            let batch = column.batch(spot, rows.clone());
-            let (validity, bytes) = (Some(batch.typed().validity()), Bytes::from_owner(batch.values));
+            let batch = column.physical_of_runs(runs);
+            let (validity, values) = (Some(batch.typed().validity()), Bytes::from_owner(batch.values).into());
             match column.dtype() {
-                DType::F32 => primitive::<Float32Type>(bytes, validity),
-                DType::I64 => primitive::<Int64Type>(bytes, validity),
-                DType::U64 => primitive::<UInt64Type>(bytes, validity),
-                _ => primitive::<Float64Type>(bytes, validity),
+                DType::F32 => primitive::<Float32Type>(values, validity),
+                DType::I64 => primitive::<Int64Type>(values, validity),
+                DType::U64 => primitive::<UInt64Type>(values, validity),
+                _ => primitive::<Float64Type>(values, validity),
             }
         });
         point.into_iter().chain([time]).chain(values).collect()
     }
 
-    fn all(self, len: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        let batches = self.table.batches(len.div_ceil(self.table.columns.len()));
-        batches.map(move |(spot, rows)| {
-            RecordBatch::try_new(self.schema.clone(), self.arrays(spot, &rows)).context(FAILED)
+    /// Short series share a batch, since each has a header of its own.
+    fn all(self) -> impl Iterator<Item = Result<RecordBatch>> {
+        let table = &self.table;
+        let len = BATCH_VALUES.div_ceil(
+            table.columns.len()
+                + table.spots.iter().map(|spot| spot.label.as_ref().map_or(0, String::len)).max().unwrap_or(0) / 8,
+        );
+        let (mut runs, together) = (table.batches(len), (len / table.rows.len().max(1)).max(1));
+        std::iter::from_fn(move || {
+            let runs: Vec<_> = runs.by_ref().take(together).collect();
+            (!runs.is_empty()).then(|| RecordBatch::try_new(self.schema.clone(), self.arrays(&runs)).context(FAILED))
         })
     }
 }
@@ -110,7 +131,7 @@ impl AsRef<[u8]> for Shared {
 pub(super) fn arrow(table: Arc<Table>) -> Result<Pieces> {
     let batches = Batches::new(table);
     let mut encoder = Some(StreamEncoder::try_new(&batches.schema).context(FAILED)?);
-    let encoded = batches.all(1 << 16).map(Some).chain([None]).filter_map(move |batch| {
+    let encoded = batches.all().map(Some).chain([None]).filter_map(move |batch| {
         Some(match batch {
             Some(batch) => encoder.as_mut().map(|encoder| encoder.encode(&batch?).context(FAILED))?,
             None => encoder.take()?.finish().context(FAILED),
@@ -141,7 +162,7 @@ pub(super) fn parquet(table: Arc<Table>) -> Result<Pieces> {
     }
     let mut writer =
         ArrowWriter::try_new(Vec::new(), batches.schema.clone(), Some(properties.build())).context(FAILED)?;
-    Ok(Box::new(batches.all(1 << 16).map(Some).chain([None]).map(move |batch| {
+    Ok(Box::new(batches.all().map(Some).chain([None]).map(move |batch| {
         match batch {
             Some(batch) => writer.write(&batch?).context(FAILED)?,
             None => drop(writer.finish().context(FAILED)?),

@@ -1,21 +1,21 @@
 //! Reads a list of points, or an area, from CSV or GeoJSON as people save them.
 
-use serde_json::Value;
+use super::geojson;
 
 use super::query::{MAX_POINTS, Place, Point};
 use crate::error::{Error, Result};
-use crate::locate::Area;
 
 const MAX_TITLE_ROWS: usize = 50;
 const LATITUDES: [&str; 3] = ["lat", "latitude", "y"];
 const LONGITUDES: [&str; 5] = ["lon", "longitude", "long", "lng", "x"];
-const LABELS: [&str; 7] = ["point", "name", "id", "label", "station", "site", "city"];
+pub(super) const LABELS: [&str; 7] = ["point", "name", "id", "label", "station", "site", "city"];
 
 pub(super) fn parse(body: &[u8]) -> Result<Place> {
     let text = str::from_utf8(body)
         .map_err(|_| Error::request("the points are not UTF-8 text; save the file as CSV UTF-8"))?;
     let text = text.trim_start_matches('\u{feff}');
-    match if text.trim_start().starts_with(['{', '[']) { geojson(text) } else { table(text).map(Place::Points) }? {
+    match if text.trim_start().starts_with(['{', '[']) { geojson::parse(text) } else { table(text).map(Place::Points) }?
+    {
         Place::Points(points) if points.is_empty() => {
             Err(Error::request("the list holds no point; add a row for each"))
         }
@@ -23,7 +23,7 @@ pub(super) fn parse(body: &[u8]) -> Result<Place> {
     }
 }
 
-fn too_many() -> Error {
+pub(super) fn too_many() -> Error {
     Error::request(format!("there are more than the limit of {MAX_POINTS} points; send them in several requests"))
 }
 
@@ -99,74 +99,4 @@ fn point(row: &csv::StringRecord, width: usize, columns: [usize; 2], label: Opti
     number(columns[0], ['N', 'S'])
         .and_then(|lat| Point::new(label, lat, number(columns[1], ['E', 'W'])?))
         .map_err(|error| error.during(line))
-}
-
-fn geojson(text: &str) -> Result<Place> {
-    let document: Value = serde_json::from_str(text)
-        .map_err(|error| Error::request(format!("the GeoJSON is not valid JSON: {error}")))?;
-    let (mut points, mut polygons) = (Vec::new(), Vec::new());
-    collect(&document, None, &mut points, &mut polygons)?;
-    match (points.len(), polygons.len()) {
-        (0, 1..) => Area::polygons(polygons).map(Place::Area),
-        (..=MAX_POINTS, 0) => Ok(Place::Points(points)),
-        (_, 0) => Err(too_many()),
-        _ => Err(Error::request("the GeoJSON mixes points and polygons; send one kind")),
-    }
-}
-
-fn collect(
-    node: &Value,
-    label: Option<&str>,
-    points: &mut Vec<Point>,
-    polygons: &mut Vec<Vec<Vec<[f64; 2]>>>,
-) -> Result<()> {
-    fn items(value: &Value) -> Result<&Vec<Value>> {
-        value
-            .as_array()
-            .ok_or_else(|| Error::request("the GeoJSON lacks a list of coordinates or members where one is needed"))
-    }
-    let position = |value: &Value| {
-        let pair = value[0].as_f64().zip(value[1].as_f64());
-        pair.map(<[f64; 2]>::from).ok_or_else(|| Error::request("a GeoJSON position must be [longitude, latitude]"))
-    };
-    let polygon = |value: &Value| {
-        items(value)?.iter().map(|ring| items(ring)?.iter().map(position).collect()).collect::<Result<_>>()
-    };
-    let mut add_point = |value: &Value| {
-        position(value)
-            .and_then(|[lon, lat]| Point::new(label.map(String::from), lat, lon))
-            .map(|point| points.push(point))
-    };
-    let coordinates = &node["coordinates"];
-    match node["type"].as_str().unwrap_or_default().to_lowercase().as_str() {
-        "point" => add_point(coordinates),
-        "multipoint" => items(coordinates)?.iter().try_for_each(add_point),
-        "polygon" => polygon(coordinates).map(|rings| polygons.push(rings)),
-        "multipolygon" => {
-            items(coordinates)?.iter().try_for_each(|each| polygon(each).map(|rings| polygons.push(rings)))
-        }
-        "featurecollection" => {
-            items(&node["features"])?.iter().try_for_each(|feature| collect(feature, None, points, polygons))
-        }
-        "geometrycollection" => {
-            items(&node["geometries"])?.iter().try_for_each(|geometry| collect(geometry, label, points, polygons))
-        }
-        "feature" => {
-            let property = |name: &&str| {
-                node["properties"]
-                    .as_object()?
-                    .iter()
-                    .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                    .map(|found| found.1)
-            };
-            let label = LABELS.iter().filter_map(property).chain([&node["id"]]).find(|value| !value.is_null());
-            collect(
-                &node["geometry"],
-                label.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)).as_deref(),
-                points,
-                polygons,
-            )
-        }
-        other => Err(Error::request(format!("the GeoJSON type {other:?} is not supported; send points or polygons"))),
-    }
 }

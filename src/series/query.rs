@@ -8,6 +8,8 @@ use crate::error::{Error, Result, listed};
 use crate::locate::Area;
 
 pub(crate) const MAX_POINTS: usize = 100_000;
+/// A name is repeated in every row.
+const MAX_LABEL_BYTES: usize = 1000;
 
 /// Every parameter with a fixed name, and what it does.
 pub(crate) const PARAMETERS: [(&str, &str); 18] = [
@@ -73,6 +75,11 @@ pub(crate) struct Point {
 
 impl Point {
     pub fn new(label: Option<String>, lat: f64, lon: f64) -> Result<Self> {
+        if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
+            return Err(Error::request(format!(
+                "a point's name is over the limit of {MAX_LABEL_BYTES} bytes; shorten it"
+            )));
+        }
         if lat.abs() <= 90.0 && lon.abs() <= 360.0 {
             return Ok(Self { label, lat, lon });
         }

@@ -157,7 +157,9 @@ impl<'a> Selection<'a> {
                     selection.spots.push(Spot::at(label, &grid, &cell));
                 }
             }
-            (Place::Area(area), Some(grid)) => selection.cover(&grid, grid.weights(area, !query.unweighted)?, &rest),
+            (Place::Area(area), Some(grid)) => {
+                selection.cover(&grid, grid.weights(area, !query.unweighted, ticket)?, &rest)
+            }
             (_, grid) => {
                 let index = |grid: &Grid| {
                     grid.dims

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::statistic::Op;
 use crate::locate::{Cell, Grid, Times};
 use crate::pool::Reservation;
-use crate::values::{Array, DType, Meaning, Scalar, write_float};
+use crate::values::{Array, DType, Meaning, Scalar, Word, vectorised};
 
 pub(crate) struct Table {
     pub times: Arc<Times>,
@@ -60,7 +60,7 @@ pub(crate) struct Column {
 }
 
 /// Physical values: floats with NaN for missing, or 64-bit integers, which a float could not hold.
-pub(crate) struct Batch {
+pub(super) struct Batch {
     pub values: Array,
     masks: Vec<u64>,
 }
@@ -75,9 +75,19 @@ impl Column {
         if exact { self.meaning.true_dtype() } else { self.meaning.float_dtype() }
     }
 
-    /// Some rows of one spot.
-    pub fn batch(&self, spot: usize, rows: Range<usize>) -> Batch {
-        let (dtype, stored) = (self.dtype(), &self.stored[spot]);
+    /// Some runs of rows, each of one spot, end to end.
+    pub(super) fn physical_of_runs(&self, runs: &[(usize, Range<usize>)]) -> Batch {
+        if let [(spot, rows)] = runs {
+            return self.physical(&self.stored[*spot], rows.clone());
+        }
+        let joined =
+            Array::joined(self.meaning.dtype, runs.iter().map(|(spot, rows)| (&self.stored[*spot], rows.clone())));
+        self.physical(&joined, 0..joined.len())
+    }
+
+    /// Some rows of stored values, such as those of one spot.
+    pub(super) fn physical(&self, stored: &Array, rows: Range<usize>) -> Batch {
+        let dtype = self.dtype();
         if dtype.is_float() {
             return Batch { values: self.meaning.physical_of(stored, rows, dtype), masks: Vec::new() };
         }
@@ -89,14 +99,14 @@ impl Column {
 }
 
 /// A batch's cells by their type, so that a loop over rows does not look it up each time.
-pub(crate) enum Typed<'a> {
+pub(super) enum Typed<'a> {
     F32(&'a [f32]),
     F64(&'a [f64]),
     Integers { bits: &'a [u64], signed: bool, masks: &'a [u64] },
 }
 
 impl Batch {
-    pub(crate) fn typed(&self) -> Typed<'_> {
+    pub fn typed(&self) -> Typed<'_> {
         match self.values.dtype() {
             DType::F32 => Typed::F32(self.values.cells()),
             DType::F64 => Typed::F64(self.values.cells()),
@@ -106,17 +116,14 @@ impl Batch {
 }
 
 impl Typed<'_> {
-    #[expect(clippy::inline_always, reason = "it is the body of the loop over rows")]
-    #[inline(always)]
-    pub fn write(&self, row: usize, missing: &[u8], out: &mut Vec<u8>) {
+    #[inline]
+    pub fn word(&self, row: usize, missing: &[u8]) -> Word {
         match *self {
-            Self::F32(values) => write_float(values[row], missing, out),
-            Self::F64(values) => write_float(values[row], missing, out),
-            Self::Integers { bits, masks, .. } if masks.contains(&bits[row]) => out.extend(missing),
-            Self::Integers { bits, signed: true, .. } => {
-                out.extend(itoa::Buffer::new().format(bits[row] as i64).as_bytes())
-            }
-            Self::Integers { bits, .. } => out.extend(itoa::Buffer::new().format(bits[row]).as_bytes()),
+            Self::F32(values) => Word::float(values[row], missing),
+            Self::F64(values) => Word::float(values[row], missing),
+            Self::Integers { bits, masks, .. } if masks.contains(&bits[row]) => Word::of(missing),
+            Self::Integers { bits, signed: true, .. } => Word::integer(bits[row] as i64),
+            Self::Integers { bits, .. } => Word::integer(bits[row]),
         }
     }
 
@@ -131,12 +138,19 @@ impl Typed<'_> {
 }
 
 /// Most words are all ones, which a vectorised test finds much sooner than packing would.
-pub(super) fn bits_of<T: Copy>(values: &[T], is_set: impl Fn(T) -> bool) -> arrow_buffer::BooleanBuffer {
-    let word = |values: &[T]| {
-        let all = values.iter().fold(true, |all, &value| all & is_set(value));
-        if all { u64::MAX } else { values.iter().rfold(0, |word, &value| word << 1 | u64::from(is_set(value))) }
-    };
-    arrow_buffer::BooleanBuffer::new(values.chunks(64).map(word).collect::<Vec<u64>>().into(), 0, values.len())
+pub(super) fn bits_of<T: Copy>(values: &[T], is_set: impl Fn(T) -> bool + Copy) -> arrow_buffer::BooleanBuffer {
+    let packed = move |values: &[T]| values.iter().rfold(0, |word, &value| word << 1 | u64::from(is_set(value)));
+    let ((whole, rest), mut words) = (values.as_chunks::<64>(), vec![u64::MAX; values.len() / 64]);
+    let pairs = words.iter_mut().zip(whole);
+    vectorised(move || {
+        for (word, values) in pairs {
+            if values.iter().map(|&value| u32::from(is_set(value))).sum::<u32>() < 64 {
+                *word = packed(values);
+            }
+        }
+    });
+    words.push(packed(rest));
+    arrow_buffer::BooleanBuffer::new(words.into(), 0, values.len())
 }
 
 impl Table {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::json;
 
-use super::Table;
-
-const BATCH_ROWS: usize = 8192;
+use super::spelling::{csv_rows, json_values};
+use super::{Pieces, Table};
 
 /// Quoted where CSV needs it. A leading `'` keeps a spreadsheet from running text as a formula.
 pub(crate) fn field(text: &str) -> String {
@@ -17,36 +16,14 @@ pub(crate) fn field(text: &str) -> String {
     if text.contains([',', '"', '\n', '\r', ';', '\t']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
 }
 
-pub(super) fn csv(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
-    let names = table
-        .is_labelled()
-        .then_some("point")
-        .into_iter()
-        .chain(["time"])
-        .chain(table.columns.iter().map(|column| column.name.as_str()));
+pub(super) fn csv(table: Arc<Table>) -> Pieces {
+    let labels = table.is_labelled().then_some("point").into_iter().chain(["time"]);
+    let names = labels.chain(table.columns.iter().map(|column| column.name.as_str()));
     let heading = names.map(field).collect::<Vec<_>>().join(",") + "\n";
-    once(heading.into()).chain(table.batches(BATCH_ROWS.div_ceil(table.columns.len())).map(move |(spot, rows)| {
-        let label = table.spots[spot].label.as_deref().map(|label| field(label) + ",").unwrap_or_default();
-        let batches: Vec<_> = table.columns.iter().map(|column| column.batch(spot, rows.clone())).collect();
-        let columns: Vec<_> = batches.iter().map(super::table::Batch::typed).collect();
-        let mut out = Vec::with_capacity(rows.len() * (label.len() + 21 + 10 * columns.len()));
-        for (row, time) in table.times.texts(&table.steps(&rows)).enumerate() {
-            if !label.is_empty() {
-                out.extend_from_slice(label.as_bytes());
-            }
-            // A copy of known length needs no call.
-            match <&[u8; 19]>::try_from(time) {
-                Ok(usual) => out.extend_from_slice(usual),
-                Err(_) => out.extend_from_slice(time),
-            }
-            for column in &columns {
-                out.push(b',');
-                column.write(row, b"", &mut out);
-            }
-            out.push(b'\n');
-        }
-        out.into()
-    }))
+    let rows = csv_rows(table, |spot| {
+        [spot.label.as_deref().map(|label| field(label) + ",").unwrap_or_default().into(), Vec::new()]
+    });
+    joined(once(heading.into()).chain(rows))
 }
 
 /// A JSON array of pieces whose items each end in a comma.
@@ -58,40 +35,45 @@ pub(crate) fn array(opening: String, pieces: impl Iterator<Item = Bytes> + Send)
     once((opening + ":[").into()).chain(items).chain(once(Bytes::from_static(b"]")))
 }
 
-pub(super) fn json(table: Arc<Table>) -> impl Iterator<Item = Bytes> + Send {
+pub(super) fn json(table: Arc<Table>) -> Pieces {
     let [(cell_key, cell), (_, units)] = table.metadata();
     let opening = format!("{{\"{cell_key}\":{cell},\"units\":{units}");
     let points = table.is_labelled().then(|| {
         let table = table.clone();
-        array(
-            ",\"point\"".into(),
-            table
-                .batches(BATCH_ROWS)
-                .map(move |(spot, rows)| format!("{},", json!(table.spots[spot].label)).repeat(rows.len()).into()),
-        )
+        let labels = table
+            .batches(8192)
+            .map(move |(spot, rows)| format!("{},", json!(table.spots[spot].label)).repeat(rows.len()).into());
+        array(",\"point\"".into(), labels)
     });
     let times = {
         let table = table.clone();
         array(",\"time\"".into(), table.batches(1 << 20).map(move |(_, rows)| table.times.json(&table.steps(&rows))))
     };
     let values = (0..table.columns.len()).flat_map(move |number| {
-        let table = table.clone();
         let opening =
             format!("{}{}", if number == 0 { ",\"values\":{" } else { "," }, json!(table.columns[number].name));
-        let pieces = table.batches(4 * BATCH_ROWS).map(move |(spot, rows)| {
-            let batch = table.columns[number].batch(spot, rows.clone());
-            let (column, mut out) = (batch.typed(), Vec::with_capacity(rows.len() * 8));
-            for row in 0..rows.len() {
-                column.write(row, b"null", &mut out);
-                out.push(b',');
-            }
-            out.into()
-        });
-        array(opening, pieces)
+        array(opening, json_values(table.clone(), number))
     });
-    once(opening.into())
-        .chain(points.into_iter().flatten())
-        .chain(times)
-        .chain(values)
-        .chain(once(Bytes::from_static(b"}}\n")))
+    joined(
+        once(opening.into())
+            .chain(points.into_iter().flatten())
+            .chain(times)
+            .chain(values)
+            .chain(once(Bytes::from_static(b"}}\n"))),
+    )
+}
+
+/// Many short series make many tiny pieces, which are joined. Large ones go on as they are.
+pub(crate) fn joined(pieces: impl Iterator<Item = Bytes> + Send + 'static) -> Pieces {
+    const PIECE_BYTES: usize = 64 << 10;
+    let mut pieces = pieces.peekable();
+    Box::new(std::iter::from_fn(move || {
+        let mut out = Vec::new();
+        while out.len() < PIECE_BYTES
+            && let Some(piece) = pieces.next_if(|piece| piece.len() < PIECE_BYTES)
+        {
+            out.extend_from_slice(&piece);
+        }
+        if out.is_empty() { pieces.next() } else { Some(out.into()) }.map(Ok)
+    }))
 }

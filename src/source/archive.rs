@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::{Confinement, Identity, Location, Source, Stores, local};
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::pool;
 
 /// Decides whether an index's references hold for a file whose identity the index does not vouch for.
@@ -71,9 +71,8 @@ impl Archive {
     /// The identity of a file now, or `None` if it is absent.
     pub fn look(&self, location: &Location) -> Result<Option<Identity>> {
         match location {
-            Location::Local(path) => {
-                local::look(path).map_err(|error| location.fault(format!("cannot be read: {error}")))
-            }
+            Location::Local(path) => local::look(path)
+                .map_err(|error| location.fault(format!("cannot be read: {error}")).because(Cause::Unreadable)),
             Location::Remote(remote) => {
                 self.permit_remote(remote)?;
                 self.stores.head(remote, &self.allowed)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{Archive, Location, Remote};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 
 #[derive(Clone, Default)]
 pub(crate) struct Confinement {
@@ -49,7 +49,7 @@ impl Confinement {
 
 pub(super) fn refusal(location: &Location) -> Error {
     let why = "is not allowed: by default an index may read only NetCDF files and Zarr chunks under its own folder";
-    location.fault(why).remedy("name the file's folder with --allow")
+    location.fault(why).remedy("name the file's folder with --allow").because(Cause::NotAllowed)
 }
 
 impl Archive {

@@ -13,7 +13,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::confine::{Access, refusal};
 use super::{Identity, Location, Source};
-use crate::error::Result;
+use crate::error::{Cause, Result};
 
 /// Half of the process's limit, so that sockets have the rest.
 static MOST_OPEN: LazyLock<usize> =
@@ -76,7 +76,9 @@ impl Source {
         }
         let open = Arc::new(self.open_permitted()?);
         self.note_seen(Some(&open.identity));
-        self.state.lock().open = Some(open.clone());
+        let mut state = self.state.lock();
+        (state.open, state.permitted) = (Some(open.clone()), true);
+        drop(state);
         let mut queue = OPEN.lock();
         queue.push_back(Arc::downgrade(self));
         let oldest = if queue.len() > *MOST_OPEN { queue.pop_front() } else { None };
@@ -97,7 +99,7 @@ impl Source {
             self.note_seen(None);
             return self.absent();
         }
-        self.fault(format!("cannot be read: {error}"))
+        self.fault(format!("cannot be read: {error}")).because(Cause::Unreadable)
     }
 
     fn open_permitted(&self) -> Result<OpenFile> {

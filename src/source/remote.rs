@@ -229,7 +229,7 @@ impl Source {
 
     /// Fails unless the confinement rules let this object be read.
     pub(super) fn permit(&self, remote: &Remote) -> Result<()> {
-        if matches!(self.archive.permit_remote(remote)?, Access::Anything) || self.state.lock().is_data_file {
+        if matches!(self.archive.permit_remote(remote)?, Access::Anything) || self.state.lock().permitted {
             return Ok(());
         }
         let identity = self.identity()?;
@@ -240,7 +240,7 @@ impl Source {
         if !self.archive.is_data_file(&self.location, identity.size, read)? {
             return Err(refusal(&self.location));
         }
-        self.state.lock().is_data_file = true;
+        self.state.lock().permitted = true;
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! A buffer of cells in C order.
 
+use std::ops::Range;
+
 use super::{DType, Number, Scalar, with_number};
 use crate::grid::{Cells, Region};
 
@@ -71,15 +73,19 @@ impl Array {
     }
 
     /// The cells in some runs, one after the other.
-    pub fn select(&self, runs: &[std::ops::Range<u64>]) -> Self {
-        let size = self.dtype.size();
-        let mut kept = Self::zeroed(self.dtype, runs.iter().map(|run| (run.end - run.start) as usize).sum());
-        runs.iter().fold(0, |at, run| {
-            let bytes = &self.bytes()[run.start as usize * size..run.end as usize * size];
-            kept.bytes_mut()[at..][..bytes.len()].copy_from_slice(bytes);
+    pub fn select(&self, runs: &[Range<u64>]) -> Self {
+        Self::joined(self.dtype, runs.iter().map(|run| (self, run.start as usize..run.end as usize)))
+    }
+
+    /// Runs of cells from arrays of one numeric type, one after the other.
+    pub fn joined<'a>(dtype: DType, runs: impl Iterator<Item = (&'a Self, Range<usize>)> + Clone) -> Self {
+        let (size, mut joined) = (dtype.size(), Self::zeroed(dtype, runs.clone().map(|run| run.1.len()).sum()));
+        runs.fold(0, |at, (array, run)| {
+            let bytes = &array.bytes()[run.start * size..run.end * size];
+            joined.bytes_mut()[at..][..bytes.len()].copy_from_slice(bytes);
             at + bytes.len()
         });
-        kept
+        joined
     }
 
     /// Fixed-width strings in a wider type.

@@ -6,7 +6,7 @@ use std::ops::{Add, Mul, Range};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Array, DType, Number, Scalar, json_float, with_number};
+use super::{Array, DType, Number, Scalar, json_float, vectorised, with_number};
 
 /// Attributes as strict JSON, in the order of the file.
 pub(crate) type Attrs = serde_json::Map<String, Value>;
@@ -159,12 +159,12 @@ impl Meaning {
         masks.dedup();
         // Adding -0.0 changes no value, not even the sign of a zero.
         let (scale, offset) = (self.packing.scale.unwrap_or(1.0), self.packing.offset.unwrap_or(-0.0));
-        let single = |cell: T| affine(cell.as_f32(), scale as f32, offset as f32);
-        let double = |cell: T| affine(cell.as_f64(), scale, offset);
+        let single = move |cell: T| affine(cell.as_f32(), scale as f32, offset as f32);
+        let double = move |cell: T| affine(cell.as_f64(), scale, offset);
         match (self.float_dtype(), out.dtype()) {
             (DType::F32, DType::F32) => map_unmasked(stored, &masks, out.cells_mut(), f32::NAN, single),
-            (DType::F32, _) => map_unmasked(stored, &masks, out.cells_mut(), f64::NAN, |cell| single(cell).into()),
-            (_, DType::F32) => map_unmasked(stored, &masks, out.cells_mut(), f32::NAN, |cell| double(cell) as f32),
+            (DType::F32, _) => map_unmasked(stored, &masks, out.cells_mut(), f64::NAN, move |cell| single(cell).into()),
+            (_, DType::F32) => map_unmasked(stored, &masks, out.cells_mut(), f32::NAN, move |cell| double(cell) as f32),
             _ => map_unmasked(stored, &masks, out.cells_mut(), f64::NAN, double),
         }
     }
@@ -179,10 +179,10 @@ fn affine<F: Mul<Output = F> + Add<Output = F>>(value: F, scale: F, offset: F) -
 fn map_unmasked<T: Number, F: Copy>(stored: &[T], masks: &[T], out: &mut [F], missing: F, convert: impl Fn(T) -> F) {
     let pairs = zip(stored, out);
     match *masks {
-        [] => pairs.for_each(|(&cell, out)| *out = convert(cell)),
-        [a @ b] | [a, b] => {
-            pairs.for_each(|(&cell, out)| *out = if (cell == a) | (cell == b) { missing } else { convert(cell) })
-        }
+        [] => vectorised(move || pairs.for_each(move |(&cell, out)| *out = convert(cell))),
+        [a @ b] | [a, b] => vectorised(move || {
+            pairs.for_each(move |(&cell, out)| *out = if (cell == a) | (cell == b) { missing } else { convert(cell) })
+        }),
         _ => pairs.for_each(|(cell, out)| *out = if masks.contains(cell) { missing } else { convert(*cell) }),
     }
 }

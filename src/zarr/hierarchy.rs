@@ -36,11 +36,19 @@ impl Hierarchy {
         Self { groups, arrays, by_path, documents: Default::default() }
     }
 
+    fn chunk(&self, version: Version, key: &str, counts: fn(&ArrayNode) -> Dims) -> Option<(usize, Dims)> {
+        let (array, rest) =
+            lineage(key).skip(1).find_map(|path| Some((*self.by_path.get(path)?, &key[path.len() + 1..])))?;
+        Some((array, version.keys().parse(rest, &counts(&self.arrays[array]))?))
+    }
+
+    /// Whether a key would name a chunk if its array were larger.
+    pub fn could_grow_to(&self, version: Version, key: &str) -> bool {
+        self.chunk(version, key, |array| Dims::from_elem(u64::MAX, array.shape.len())).is_some()
+    }
+
     pub fn get(&self, version: Version, key: &str) -> Option<Node> {
-        let in_array = lineage(key).skip(1).find_map(|path| Some((*self.by_path.get(path)?, &key[path.len() + 1..])));
-        if let Some((array, chunk)) =
-            in_array.and_then(|(array, rest)| Some((array, version.keys().parse(rest, &self.arrays[array].counts())?)))
-        {
+        if let Some((array, chunk)) = self.chunk(version, key, ArrayNode::counts) {
             return Some(Node::Chunk(array, chunk));
         }
         let documents = self.documents(version);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 use crate::grid::{self, Dims};
-use crate::model::{Dataset, Variable};
+use crate::model::{Dataset, Part, Variable};
 
 /// Mixed chunks are served in at least about this size.
 const MIXED_BYTES: u64 = 1 << 20;
@@ -117,7 +117,10 @@ pub(crate) fn default_chunks(dataset: &Dataset, variable: &Variable, max_bytes: 
         return grid::shrink_leading(&variable.shape, cells_in(max_bytes.max(64 << 20), variable));
     };
     if variable.parts.len() > 1 {
-        let longest = variable.stored().map(|(_, steps)| steps).max().unwrap_or(1).max(1);
+        // A choice of hours cuts a file into many short parts.
+        let files = variable.parts.chunk_by(Part::shares_array);
+        let steps = |parts: &[Part]| parts[parts.len() - 1].steps.end - parts[0].steps.start;
+        let longest = files.filter(|parts| parts[0].stored.is_some()).map(steps).max().unwrap_or(1).max(1);
         chunks[variable.axis] = chunks[variable.axis].min(longest);
     }
     let raw = variable.stored().all(|(stored, _)| stored.layout.is_raw());

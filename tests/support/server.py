@@ -9,7 +9,7 @@ import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
@@ -95,14 +95,23 @@ def _environment(scratch: str, env: Mapping[str, str] | None) -> dict[str, str]:
     return {**kept, "XDG_CACHE_HOME": scratch, "ZARRGATE_CACHE_DIR": f"{scratch}/cache", **(env or {})}
 
 
+def _command(args: Sequence[object], memory_cap: int | None) -> list[str]:
+    """With a cap, allocating more bytes than that ends the process."""
+    return [*(["prlimit", f"--data={memory_cap}"] if memory_cap else []), str(BINARY), *map(str, args)]
+
+
 @contextlib.contextmanager
 def serve(
-    *args: object, env: Mapping[str, str] | None = None, ready: bool = True, cwd: Path | None = None
+    *args: object,
+    env: Mapping[str, str] | None = None,
+    ready: bool = True,
+    cwd: Path | None = None,
+    memory_cap: int | None = None,
 ) -> Iterator[Server]:
     """Runs `zarrgate serve ARGS` until the block ends. With `ready=False` it does not wait for /readyz."""
     with tempfile.TemporaryDirectory(prefix="zarrgate-test-") as scratch:
         log_path = Path(scratch, "log")
-        command = [str(BINARY), "serve", *map(str, args)]
+        command = _command(["serve", *args], memory_cap)
         if "--bind" not in command:
             command += ["--bind", "127.0.0.1:0"]
         with log_path.open("wb") as log:
@@ -133,12 +142,16 @@ def serve(
 
 
 def run(
-    *args: object, env: Mapping[str, str] | None = None, check: bool = True, cwd: Path | None = None
+    *args: object,
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    cwd: Path | None = None,
+    memory_cap: int | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Runs `zarrgate ARGS` to its end and returns its text output. A panic always fails the test."""
     with tempfile.TemporaryDirectory(prefix="zarrgate-test-") as scratch:
         result = subprocess.run(
-            [str(BINARY), *map(str, args)],
+            _command(args, memory_cap),
             capture_output=True,
             encoding="utf-8",
             errors="replace",

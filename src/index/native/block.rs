@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::FileRecord;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Cause, Error, Result};
 use crate::grid::{self, Dims};
 use crate::index::Opening;
 use crate::index::table::{self, Column, Footer, Group};
@@ -139,11 +139,14 @@ impl RefTable for Block {
         });
         // Without the block, the next start or reload scans its files again.
         let page = page.inspect_err(|error| {
-            let damaged =
-                self.opening.disposable && error.kind() == Kind::Data && !error.message().contains("cannot be read");
+            let damaged = self.opening.disposable && error.is(Cause::DamagedIndex);
             let _ = self.file.location.as_local().filter(|_| damaged).map(std::fs::remove_file);
         })?;
-        if page.rows.contains(&row) { Ok(page) } else { Err(self.file.fault("has too few rows; make the index again")) }
+        if page.rows.contains(&row) {
+            Ok(page)
+        } else {
+            Err(self.file.fault("has too few rows; make the index again").because(Cause::DamagedIndex))
+        }
     }
 
     fn page_now(&self, row: u64) -> Option<Page> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Blocks, Placement};
 use crate::cf::Instant;
 use crate::digest::{self, Digest};
-use crate::error::{Context, Result};
+use crate::error::{Cause, Context, Result};
 use crate::model::{ArraySpec, RefCursor, Stored, Tables};
 use crate::source::{Identity, Source};
 use crate::values::{Array, Attrs};
@@ -54,7 +54,9 @@ impl FileRecord {
     }
 
     pub fn group_attrs(&self) -> Result<BTreeMap<String, Attrs>> {
-        serde_json::from_str(self.groups.get()).context("the index is damaged")
+        serde_json::from_str(self.groups.get())
+            .context("the index is damaged")
+            .map_err(|error| error.because(Cause::DamagedIndex))
     }
 
     pub fn name(&self) -> &str {
