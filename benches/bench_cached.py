@@ -1,11 +1,14 @@
 """A cached pixel, and warming.
 
 `zarrgate warm` runs on `sarah-long`; its limit is a C program that inflates every chunk and compresses it with zstd
-level 1 on every core. A new server then answers pixels of 350,640 steps to curl, over one connection. Each figure is
-the median of the replies whose `Zarrgate-Cache` header names that cache. xarray reads the same pixels in process, from
-a local copy in time-contiguous 2×2 chunks that is already open. nginx sends our own replies as files.
+level 1 on every core, and the two take turns five times. A new server then answers pixels of 350,640 steps to curl,
+over one connection. Each figure is the median of the replies whose `Zarrgate-Cache` header names that cache. xarray
+reads the same pixels in process, from a local copy in time-contiguous 2×2 chunks that is already open. nginx sends our
+own replies as files.
 """
 
+import os
+import shutil
 import statistics
 from functools import partial
 
@@ -20,9 +23,13 @@ from harness import Bench, folder_bytes, preload, timed
 
 
 def warm(bench: Bench, source: tuple[object, ...]) -> tuple[object, ...]:
-    cache = bench.folder()
-    limit = floor.inflate_seconds(bench, sarah.LONG, floor.chunk_table(bench, sarah.LONG), then_zstd=True, repeats=1)
-    seconds = bench.zarrgate("warm", *source, "--cache-dir", cache).seconds
+    cache, table, rounds = bench.folder(), floor.chunk_table(bench, sarah.LONG), []
+    for _ in range(bench.size(5, 1)):
+        shutil.rmtree(cache)
+        ours = bench.zarrgate("warm", *source, "--cache-dir", cache).seconds
+        rounds.append((ours, floor.inflate_seconds(bench, sarah.LONG, table, then_zstd=True, repeats=1)))
+    seconds, limit = map(statistics.median, zip(*rounds, strict=True))
+    os.sync()
     bench.compare("`zarrgate warm`", seconds, "libdeflate, then zstd 1", limit, within=1.5)
     sources = folder_bytes(bench.data / sarah.LONG)
     bench.compare("Tiles on disk", folder_bytes(cache / "warm"), "the files", sources, within=1, unit="B")

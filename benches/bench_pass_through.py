@@ -1,10 +1,11 @@
 """Stored chunks, passed through.
 
 wrk keeps 32 connections busy with 10,000 random chunks of `sarah` (366 files of 232×238). nginx serves the same stored
-bytes as files, with `sendfile` and its cache of open files. Client and server share the cores, and each server has one
-round to warm up.
+bytes as files, with `sendfile` and its cache of open files. Client and server share the cores. The two servers take
+turns for ten rounds of a second, since the machine's pace drifts. The figures are medians, without the first round.
 """
 
+import statistics
 from pathlib import Path
 
 import floor
@@ -26,17 +27,13 @@ def run(bench: Bench) -> None:
                 file.seek(chunk["offset"])
                 (out / key).write_bytes(file.read(chunk["length"]))
 
-    def rate(url: str) -> float:
-        wrk(url, keys, 1, bench.scratch)
-        return bench.median_of(lambda: wrk(url, keys, bench.size(2, 1), bench.scratch))
-
-    exported = preload(bench.cached(f"{KIND}-chunks", export))
-    with bench.nginx(exported) as url:
-        limit = rate(url)
-    index = bench.indexed(KIND)
+    exported, index = preload(bench.cached(f"{KIND}-chunks", export)), bench.indexed(KIND)
     for memory_mib, within in ((2048, 1), (64, None)):
-        with bench.serve(*index, "--memory", f"{memory_mib}MiB") as server:
+        with bench.serve(*index, "--memory", f"{memory_mib}MiB") as server, bench.nginx(exported) as nginx:
             url = f"{server.dataset()}/zarr"
             assert body(f"{url}/{keys[0]}").endswith((exported / keys[0]).read_bytes())
-            bench.compare(f"Chunks, `--memory {memory_mib}MiB`", rate(url), "nginx", limit, within=within, unit="/s")
+            rounds = [[wrk(each, keys, 1, bench.scratch) for each in (url, nginx)] for _ in range(bench.size(10, 2))]
+
+            ours, limit = map(statistics.median, zip(*rounds[1:], strict=True))
+            bench.compare(f"Chunks, `--memory {memory_mib}MiB`", ours, "nginx", limit, within=within, unit="/s")
             bench.record("Peak memory", peak_rss(server.process.pid), unit="B", at_most=memory_mib * MIB + 100 * MB)
