@@ -1,4 +1,4 @@
-"""The explorer and its pictures
+"""The explorer and its pictures.
 
 The page is timed in headless Chromium with no GPU and an empty browser cache, from the start of navigation. Pictures
 are timed over HTTP. The peer reads the same frame with netCDF4, scales it with numpy and writes a PNG with Pillow.

@@ -1,4 +1,4 @@
-"""Export
+"""Export.
 
 `zarrgate export` turns `sarah` into chunks of all time steps by 4×4 pixels, under Blosc zstd level 1. The peer is a
 script that loads every file into memory with h5py and writes the same sharded Zarr v3 store with TensorStore. Each

@@ -1,4 +1,4 @@
-"""Statistics per pixel
+"""Statistics per pixel.
 
 Each side starts cold, opens the archive and computes one map. zarrgate runs `export --reduce` as a whole process,
 indexing included. xarray runs in process, on Dask threads, with the chunks of the files; for a percentile it must join

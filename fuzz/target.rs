@@ -10,7 +10,10 @@ static SCRATCH: LazyLock<tempfile::TempDir> = LazyLock::new(|| tempfile::tempdir
 /// zarrgate turns the panics of other crates' parsers into errors, so only its own, and those that escape, count.
 fn abort_on_own_panics() {
     std::panic::set_hook(Box::new(|panic| {
-        if panic.location().is_none_or(|place| !place.file().contains("/registry/") && !place.file().contains("/library/")) {
+        if panic
+            .location()
+            .is_none_or(|place| !place.file().contains("/registry/") && !place.file().contains("/library/"))
+        {
             eprintln!("{panic}");
             std::process::abort();
         }

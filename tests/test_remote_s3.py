@@ -88,7 +88,7 @@ def test_a_role_is_asked_for_only_on_request(front: Proxy, s3: S3, rain: xr.Data
 
 
 def test_keys_are_used_and_never_shown(tmp_path: Path, front: Proxy, rain: xr.Dataset) -> None:
-    env = aws_environment(front.url, keys=True) | {"RUST_LOG": "trace"}
+    env = aws_environment(front.url, keys=True) | {"ZARRGATE_LOG": "trace"}
     made = run("index", f"{CLOSED}/rain", "-o", tmp_path / "rain.json", env=env)
     shown = [made.stdout, made.stderr, (tmp_path / "rain.json").read_text()]
     with serve(f"d={tmp_path}/rain.json", "--allow", CLOSED, env=env) as server:

@@ -235,7 +235,7 @@ def test_credentials_in_a_url_are_sent_and_never_shown(tmp_path: Path, web: Prox
         shown += [result.stdout, result.stderr]
     shown.append(run("inspect", source, *DAYS).stdout)
     shown.append(run("index", source, "-o", tmp_path / "no-range.parq", check=False).stderr)
-    with serve(f"d={source}", *DAYS, "--cache-dir", cache, env={"RUST_LOG": "trace"}) as server:
+    with serve(f"d={source}", *DAYS, "--cache-dir", cache, env={"ZARRGATE_LOG": "trace"}) as server:
         assert_series(series(server).text, rain.rain)
         web.faults.append(Fault(status=403, body=b"hunter2 and opensesame are wrong"))
         failed = series(server, "lat=60&lon=40")
