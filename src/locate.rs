@@ -80,7 +80,13 @@ impl<'a> Positions<'a> {
     pub fn of(dataset: &'a Dataset, variable: &Variable) -> Option<Self> {
         let geographic =
             dataset.axis_variable(variable, Axis::Latitude).zip(dataset.axis_variable(variable, Axis::Longitude));
-        geographic.map(|(lat, lon)| Self::Geographic { lat, lon }).or_else(|| projection::find(dataset, variable))
+        let found = geographic
+            .map(|(lat, lon)| Self::Geographic { lat, lon })
+            .or_else(|| projection::find(dataset, variable))?;
+        let (Self::Geographic { lat: a, lon: b } | Self::Projected { y: a, x: b, .. }) = found;
+        // A name that stands for two dimensions, as in a covariance, does not say which one a position is along.
+        let is_single = |dim| [variable, a, b].iter().all(|of| of.dims.iter().filter(|&own| own == dim).count() <= 1);
+        (a.id != b.id && a.dims.iter().chain(&b.dims).all(is_single)).then_some(found)
     }
 
     /// The same for variables on the same grid.

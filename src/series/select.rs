@@ -252,7 +252,7 @@ pub(crate) fn labels(served: &Served, variable: &Variable, dim: usize) -> Result
     let named = served
         .dataset
         .in_scope(variable, &variable.dims[dim])
-        .filter(|found| found.dims.first() == Some(&variable.dims[dim]));
+        .filter(|found| found.dims.first() == Some(&variable.dims[dim]) && found.shape[0] == variable.shape[dim]);
     let is_letters = |found: &Variable| found.dims.len() == 2 && found.meaning.dtype == DType::Bytes(1);
     let Some(coordinate) =
         named.filter(|found| (found.dims.len() == 1 || is_letters(found)) && found.whole().cells() <= 1 << 24)
