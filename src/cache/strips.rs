@@ -1,6 +1,7 @@
 //! A tile's bytes. Each pixel's steps lie together, and a few pixels are compressed as one strip, so that reading one
 //! pixel touches little more than its own values.
 
+use std::iter::zip;
 use std::ops::Range;
 
 use crate::codec::with_strip_codec;
@@ -10,6 +11,8 @@ use crate::pool::Spares;
 use crate::values::{Array, DType};
 
 const STRIP_BYTES: u64 = 16 << 10;
+
+type Strips = Vec<Vec<u8>>;
 
 /// Where a tile lies and how its cells are ordered.
 #[derive(Debug, Clone)]
@@ -54,28 +57,45 @@ impl TileShape {
         self.region.walk_with(inner, strides)
     }
 
-    /// Cuts this tile from a C-order array that covers `frame`, and compresses its strips.
-    pub fn pack(&self, array: &Array, frame: &Region) -> Option<Vec<Vec<u8>>> {
-        static BUFFERS: Spares<Vec<u64>> = Spares::new();
-        let (size, len) = (self.dtype.size(), self.bytes() as usize);
-        BUFFERS.with(Vec::new, |words| {
-            words.resize(len.div_ceil(8), 0);
-            let by_pixel = &mut bytemuck::cast_slice_mut(words)[..len];
+    /// How many tiles like this lie side by side in one line of the processor's cache, up to four.
+    pub fn per_cache_line(&self) -> usize {
+        let row = self.region.shape[self.region.shape.len() - 1] as usize * self.dtype.size();
+        (64 / row).clamp(1, 4)
+    }
 
+    /// Cuts this tile from a C-order array that covers `frame`, and compresses its strips.
+    pub fn pack(&self, array: &Array, frame: &Region) -> Option<Strips> {
+        Self::pack_together(&[self], array, frame)?.pop()
+    }
+
+    /// Packs tiles of the same steps. Neighbours share cache lines, which are then fetched once for all of them.
+    pub fn pack_together(tiles: &[&Self], array: &Array, frame: &Region) -> Option<Vec<Strips>> {
+        static BUFFERS: Spares<Vec<u64>> = Spares::new();
+        let (first, size) = (tiles.first()?, tiles.first()?.dtype.size());
+        let room = tiles.iter().map(|tile| tile.bytes().div_ceil(8)).max()? as usize;
+        BUFFERS.with(Vec::new, |words| {
+            words.resize(words.len().max(room * tiles.len()), 0);
+            let mut by_pixel: Vec<(&Self, &mut [u8])> = zip(tiles, words.chunks_mut(room))
+                .map(|(&tile, words)| (tile, &mut bytemuck::cast_slice_mut(words)[..tile.bytes() as usize]))
+                .collect();
             // A block of steps at a time, so that the rows being read stay in the processor's cache.
-            for block in self.region.divide(&self.region.with(self.axis, 0..128).shape) {
-                Cells::plain(array.bytes(), size).copy_to(
-                    &frame.walk_to(&block),
-                    by_pixel,
-                    &self.walk_to(&block),
-                    &block.shape,
-                );
+            for steps in first.region.divide(&first.region.with(first.axis, 0..64).shape) {
+                for (tile, cells) in &mut by_pixel {
+                    let block = tile.region.with(tile.axis, steps.range(tile.axis));
+                    let (from, to) = (frame.walk_to(&block), tile.walk_to(&block));
+                    Cells::plain(array.bytes(), size).copy_to(&from, cells, &to, &block.shape);
+                }
             }
-            let strips: Vec<&[u8]> = by_pixel.chunks(self.cells_of(0).count() * size).collect();
-            with_strip_codec(|codec| {
-                let order = codec.best_order(strips[strips.len() / 2], size);
-                strips.iter().map(|cells| codec.pack(cells, size, order)).collect()
-            })
+            by_pixel.iter().map(|(tile, cells)| tile.compress(cells)).collect()
+        })
+    }
+
+    fn compress(&self, by_pixel: &[u8]) -> Option<Strips> {
+        let size = self.dtype.size();
+        let strips: Vec<&[u8]> = by_pixel.chunks(self.cells_of(0).count() * size).collect();
+        with_strip_codec(|codec| {
+            let order = codec.best_order(strips[strips.len() / 2], size);
+            strips.iter().map(|cells| codec.pack(cells, size, order)).collect()
         })
     }
 

@@ -131,10 +131,11 @@ impl TileStore {
         self.disk.contains(Area::Warm, &tile.name())
     }
 
-    /// Cuts a tile from an array that covers `frame`, and writes it where nothing evicts it. Gives its size.
-    pub fn pin(&self, tile: &Tile, array: &Array, frame: &Region) -> io::Result<u64> {
-        let strips = tile.shape.pack(array, frame).ok_or(io::ErrorKind::OutOfMemory)?;
-        self.write(Area::Warm, tile, &strips)
+    /// Cuts tiles of one span from an array that covers `frame`, and writes them where nothing evicts them. Gives their size.
+    pub fn pin(&self, tiles: &[Tile], array: &Array, frame: &Region) -> io::Result<u64> {
+        let shapes: Vec<&TileShape> = tiles.iter().map(|tile| &tile.shape).collect();
+        let packed = TileShape::pack_together(&shapes, array, frame).ok_or(io::ErrorKind::OutOfMemory)?;
+        tiles.iter().zip(packed).map(|(tile, strips)| self.write(Area::Warm, tile, &strips)).sum()
     }
 
     fn write(&self, area: Area, tile: &Tile, strips: &[Vec<u8>]) -> io::Result<u64> {

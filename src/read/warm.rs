@@ -126,19 +126,16 @@ impl Reader {
                         "a source changed while it was being read; run `zarrgate warm` again",
                     ));
                 }
-                pool::for_each(
-                    pool::cores(),
-                    column.tiles(block)?.into_iter().filter(|tile| !tiles.is_pinned(tile)),
-                    |tile| {
-                        let bytes = pool::compute(|| tiles.pin(&tile, cells, block));
-                        written_bytes.fetch_add(
-                            bytes.context_at("a tile cannot be written; free some space and run again", &folder)?,
-                            Ordering::Relaxed,
-                        );
-                        written.fetch_add(1, Ordering::Relaxed);
-                        Ok(())
-                    },
-                )
+                let mut missing = column.tiles(block)?;
+                missing.retain(|tile| !tiles.is_pinned(tile));
+                let together = missing.first().map_or(1, |tile| tile.shape.per_cache_line());
+                pool::for_each(pool::cores(), missing.chunks(together), |neighbours| {
+                    let bytes = pool::compute(|| tiles.pin(neighbours, cells, block))
+                        .context_at("a tile cannot be written; free some space and run again", &folder)?;
+                    written_bytes.fetch_add(bytes, Ordering::Relaxed);
+                    written.fetch_add(neighbours.len() as u64, Ordering::Relaxed);
+                    Ok(())
+                })
             })
         };
         pool::for_each(
