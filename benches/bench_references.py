@@ -5,17 +5,19 @@ indexed, and a tenth of them for comparison. What a pixel reads is the growth of
 includes the source chunks.
 """
 
+import io
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import psutil
 
 import archives
 import sarah
-from clients import arrow_column, body
+from clients import body
 from harness import MB, Bench, folder_bytes, peak_rss, preload, timed
 
 Y, X = 30, 2
@@ -48,9 +50,10 @@ def run(bench: Bench) -> None:
     with bench.serve(index, "--allow", folder) as server:
         process = psutil.Process(server.process.pid)
         before = process.io_counters().read_chars
-        seconds, reply = timed(lambda: body(server.url + sarah.pixel_path(Y, X)))
+        # Arrow's times go out by `sendfile`, which would count as reading.
+        seconds, reply = timed(lambda: body(server.url + sarah.pixel_path(Y, X, "parquet")))
         share = (process.io_counters().read_chars - before) / folder_bytes(index)
-        np.testing.assert_array_equal(arrow_column(reply), sarah.h5py_pixel(folder, Y, X))
+        np.testing.assert_array_equal(pd.read_parquet(io.BytesIO(reply))["SIS"], sarah.h5py_pixel(folder, Y, X))
         bench.record("First touch of a pixel", seconds)
         bench.record("Bytes that it reads, as a share of the index", 100 * share, unit="%", at_most=2)
         bench.record("Peak memory of the server", peak_rss(process.pid), unit="B", at_most=200 * MB)

@@ -1,14 +1,14 @@
 //! Reads of local files, through a bounded set of open ones.
 
 use std::collections::VecDeque;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, stat};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::confine::{Access, refusal};
@@ -37,19 +37,24 @@ pub(super) struct OpenFile {
 impl OpenFile {
     /// Asked after a read, so that a write during the read shows. A replaced or deleted file has no links.
     fn is_unchanged(&self) -> bool {
-        self.file.metadata().is_ok_and(|now| now.nlink() > 0 && identity_of(&now) == self.identity)
+        fstat(&self.file).is_ok_and(|now| now.st_nlink > 0 && identity_of(&now).as_ref() == Some(&self.identity))
     }
 }
 
-fn identity_of(metadata: &Metadata) -> Identity {
-    let modified = metadata.mtime().saturating_mul(1_000_000_000).saturating_add(metadata.mtime_nsec());
-    Identity { size: metadata.len(), modified, etag: None }
+/// `None` unless it is a regular file.
+fn identity_of(stat: &Stat) -> Option<Identity> {
+    let modified = stat.st_mtime.saturating_mul(1_000_000_000).saturating_add(stat.st_mtime_nsec as _);
+    FileType::from_raw_mode(stat.st_mode).is_file().then_some(Identity {
+        size: stat.st_size as u64,
+        modified,
+        etag: None,
+    })
 }
 
 pub(super) fn look(path: &Path) -> io::Result<Option<Identity>> {
-    match path.metadata() {
+    match stat(path).map_err(io::Error::from) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-        other => other.map(|metadata| metadata.is_file().then(|| identity_of(&metadata))),
+        other => other.map(|stat| identity_of(&stat)),
     }
 }
 
@@ -116,16 +121,14 @@ impl Source {
         let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let opened = rustix::fs::open(resolved.as_local().unwrap_or(path), flags, Mode::empty());
         let file = File::from(opened.map_err(|error| self.unreadable(&error.into()))?);
-        let metadata = file.metadata().map_err(|error| self.unreadable(&error))?;
-        if !metadata.is_file() {
-            return Err(self.fault("is not a regular file"));
-        }
+        let stat = fstat(&file).map_err(|error| self.unreadable(&error.into()))?;
+        let identity = identity_of(&stat).ok_or_else(|| self.fault("is not a regular file"))?;
         let read =
             |offset, buffer: &mut [u8]| file.read_exact_at(buffer, offset).map_err(|error| self.unreadable(&error));
-        if matches!(access, Access::DataFiles) && !self.archive.is_data_file(&resolved, metadata.len(), read)? {
+        if matches!(access, Access::DataFiles) && !self.archive.is_data_file(&resolved, identity.size, read)? {
             return Err(refusal(&resolved));
         }
-        Ok(OpenFile { file, identity: identity_of(&metadata) })
+        Ok(OpenFile { file, identity })
     }
 
     /// `None` if the file changed since it was opened.

@@ -1,6 +1,6 @@
 //! The keys of a store: its metadata documents, its folders and its chunks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use crate::values::Attrs;
 pub(crate) struct Hierarchy {
     groups: BTreeMap<String, Attrs>,
     pub arrays: Vec<ArrayNode>,
-    by_path: HashMap<String, usize>,
+    by_path: BTreeMap<String, usize>,
     documents: [OnceLock<BTreeMap<String, Bytes>>; 2],
 }
 
