@@ -70,6 +70,9 @@ def test_a_passing_fault_is_retried(web: Proxy, rain: xr.Dataset, server: Server
 
 @pytest.mark.parametrize("fault", [Fault(status=503), Fault(halfway="stall")], ids=["503", "stall"])
 def test_retries_come_to_an_end(web: Proxy, server: Server, fault: Fault) -> None:
+    # Start-up may still be reading the axes, which would add to the count.
+    assert fetch(server.dataset()).status == 200
+    web.forget()
     web.faults.append(fault)
     assert series(server).status >= 500
     assert 2 <= len(web.gets()) <= 12
