@@ -24,13 +24,13 @@ use axum::handler::Handler;
 use axum::routing::MethodRouter;
 use http::{HeaderMap, Method, header};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) use listen::listen;
 
 use self::metrics::Metrics;
 use crate::catalog::Catalog;
-use crate::error::{Error, Kind};
+use crate::error::{Error, Kind, Result};
 
 /// Who may ask, and for how much.
 #[derive(Debug, Clone, Default)]
@@ -60,6 +60,13 @@ impl App {
     pub fn new(catalog: Arc<Catalog>, settings: Settings, writers: Handle) -> Arc<Self> {
         let slots = Arc::new(Semaphore::new(settings.max_requests));
         Arc::new(Self { catalog, settings, draining: AtomicBool::new(false), slots, writers, metrics: Metrics::new() })
+    }
+
+    fn take_slot(&self) -> Result<OwnedSemaphorePermit> {
+        self.slots
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Error::unavailable("the server is overloaded; try again shortly"))
     }
 
     /// The server's address as this client knows it, without a final slash.

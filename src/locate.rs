@@ -83,7 +83,7 @@ impl<'a> Positions<'a> {
         let found = geographic
             .map(|(lat, lon)| Self::Geographic { lat, lon })
             .or_else(|| projection::find(dataset, variable))?;
-        let (Self::Geographic { lat: a, lon: b } | Self::Projected { y: a, x: b, .. }) = found;
+        let [a, b] = found.variables();
         // A name that stands for two dimensions, as in a covariance, does not say which one a position is along.
         let is_single = |dim| [variable, a, b].iter().all(|of| of.dims.iter().filter(|&own| own == dim).count() <= 1);
         (a.id != b.id && a.dims.iter().chain(&b.dims).all(is_single)).then_some(found)
@@ -91,8 +91,12 @@ impl<'a> Positions<'a> {
 
     /// The same for variables on the same grid.
     pub fn key(&self) -> [u64; 2] {
-        let (Self::Geographic { lat: a, lon: b } | Self::Projected { y: a, x: b, .. }) = self;
-        [a.id, b.id]
+        self.variables().map(|variable| variable.id)
+    }
+
+    fn variables(&self) -> [&'a Variable; 2] {
+        let (Self::Geographic { lat: a, lon: b } | Self::Projected { y: a, x: b, .. }) = *self;
+        [a, b]
     }
 }
 

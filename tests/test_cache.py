@@ -1,6 +1,5 @@
 """Tiles in memory and on disk, and `warm`. A cache may change the speed of an answer and nothing else."""
 
-import re
 import resource
 import shutil
 import signal
@@ -15,6 +14,7 @@ import pytest
 
 from support.archives import DIMS, at, cut, flip, periods, touch_later, write_period
 from support.client import Table, ask, failure, read, series
+from support.days import metric
 from support.references import array_metadata, write_json
 from support.server import BINARY, fetch, run, serve, wait_for
 
@@ -297,7 +297,7 @@ def test_whole_frames_larger_than_memory_are_warmed_and_served(tmp_path):
 
 
 def decoded_bytes(server):
-    return int(re.search(r"^zarrgate_decoded_bytes\w* (\d+)", fetch(server.url + "/metrics").text, re.MULTILINE)[1])
+    return metric(server, "zarrgate_decoded_bytes_total")
 
 
 def test_many_points_decode_each_source_chunk_once(site):

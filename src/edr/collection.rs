@@ -48,7 +48,7 @@ pub(crate) fn conformance() -> Value {
 pub(crate) fn collections(datasets: &[Arc<Served>], root: &str) -> Value {
     let described = |served: &Arc<Served>| match collection(served, root) {
         Err(error) if error.kind() != Kind::Request => {
-            tracing::warn!("{} is left out of the EDR collections: {}", served.id, error.to_string().escape_debug());
+            tracing::warn!("{} is left out of the EDR collections: {error}", served.id);
             None
         }
         other => other.ok(),

@@ -10,7 +10,7 @@ use super::reply::{self, document};
 use super::visit::Visit;
 use super::{App, Route};
 use crate::edr::{self, Format, Kind, Request};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 
 const QUERIES: [(Kind, &str, [&str; 2]); 3] = [
     (
@@ -45,11 +45,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn collections(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response> {
-    let slot = app
-        .slots
-        .clone()
-        .try_acquire_owned()
-        .map_err(|_| Error::unavailable("the server is busy; try again shortly"))?;
+    let slot = app.take_slot()?;
     let list = move || {
         let _slot = slot;
         document(&headers, &edr::collections(&app.catalog.ready(), &app.root_url(&headers)))

@@ -5,12 +5,12 @@ use axum::response::Response;
 use http::{HeaderValue, header};
 use include_dir::{Dir, include_dir};
 
-use super::{Route, reply};
+use super::Route;
+use super::reply::{self, HTML};
 use crate::error::{Error, Kind, Result};
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/http/explorer");
 
-const HTML: &str = "text/html; charset=utf-8";
 const MEDIA_TYPES: [(&str, &str); 4] = [
     (".html", HTML),
     (".js", "text/javascript; charset=utf-8"),

@@ -13,6 +13,7 @@ use crate::error::{Error, Kind, unpanicked};
 use crate::series::Pieces;
 
 pub(super) const JSON: &str = "application/json";
+pub(super) const HTML: &str = "text/html; charset=utf-8";
 pub(super) const BINARY: &str = "application/octet-stream";
 
 impl IntoResponse for Error {

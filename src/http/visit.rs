@@ -123,12 +123,7 @@ impl Visit {
         &mut self,
         work: impl FnOnce(&Served, &Ticket) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let slot = self
-            .app
-            .slots
-            .clone()
-            .try_acquire_owned()
-            .map_err(|_| Error::unavailable("the server is overloaded; try again shortly"))?;
+        let slot = self.app.take_slot()?;
         let remedy =
             self.remedy.take().unwrap_or_else(|| "ask for less, or run `zarrgate warm SOURCE` on the server".into());
         let (app, served, ticket) =

@@ -9,7 +9,7 @@ use axum::response::Response;
 use http::{Method, Request, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::reply::{self, BINARY, JSON};
+use super::reply::{self, BINARY, HTML, JSON};
 use super::visit::Visit;
 use super::{App, Route};
 
@@ -18,7 +18,6 @@ use crate::grid::Dims;
 use crate::model::lineage;
 use crate::zarr::{ChunkShape, Hierarchy, Node, Version};
 
-const HTML: &str = "text/html; charset=utf-8";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 /// The routes of a store in both versions. The handler reads the path parameter `key`.

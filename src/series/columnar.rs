@@ -90,7 +90,7 @@ impl Batches {
         };
         let labels =
             runs.iter().flat_map(|(spot, rows)| std::iter::repeat_n(table.spots[*spot].label.as_deref(), rows.len()));
-        let point = table.spots[0].label.is_some().then(|| Arc::new(labels.collect::<StringArray>()) as ArrayRef);
+        let point = table.is_labelled().then(|| Arc::new(labels.collect::<StringArray>()) as ArrayRef);
         let values = table.columns.iter().map(|column| {
             let batch = column.physical_of_runs(runs);
             let (validity, values) = (Some(batch.typed().validity()), Bytes::from_owner(batch.values).into());

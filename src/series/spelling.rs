@@ -87,11 +87,11 @@ pub(crate) fn csv_rows(
     table: Arc<Table>,
     around_time: fn(&Spot) -> [Vec<u8>; 2],
 ) -> impl Iterator<Item = Bytes> + Send {
-    let (mut spellers, count) = (Vec::new(), table.columns.len());
+    let (mut spellers, count) = (None::<Vec<Speller>>, table.columns.len());
     table.batches(PIECE_WORDS.div_ceil(2 + 2 * count)).map(move |(spot, rows)| {
-        for (number, column) in table.columns.iter().enumerate().skip(spellers.len()) {
-            spellers.push(Speller::new(column, b"", [Some(b','), (number + 1 == count).then_some(b'\n')]));
-        }
+        let speller = |(column, number)| Speller::new(column, b"", [Some(b','), (number == count).then_some(b'\n')]);
+        // Made with the first piece, on the thread that spells it.
+        let spellers = &*spellers.get_or_insert_with(|| zip(&table.columns, 1..).map(speller).collect());
         let [before, after] = around_time(&table.spots[spot]);
         let mut row: Vec<Word> = Word::all(&before).collect();
         let time = row.len();
@@ -99,7 +99,7 @@ pub(crate) fn csv_rows(
         piece(rows, &row, |rows, words| {
             zip(words.chunks_exact_mut(row.len()), table.times.words(&table.steps(&rows)))
                 .for_each(|(row, word)| row[time] = word);
-            for ((speller, column), at) in zip(&spellers, &table.columns).zip(row.len() - count..) {
+            for ((speller, column), at) in zip(spellers, &table.columns).zip(row.len() - count..) {
                 speller.spell(
                     column,
                     &column.stored[spot],
