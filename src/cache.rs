@@ -1,9 +1,10 @@
-//! What is kept between requests: decoded chunks, tiles, and bytes fetched from remote stores.
+//! What is kept between requests: decoded and stored chunks, tiles, and bytes fetched from remote stores.
 //!
 //! Keys derive from the identity of the sources, so nothing is ever invalidated: a changed file is simply never asked for.
 
 mod disk;
 mod flights;
+mod shelf;
 mod spans;
 mod strips;
 mod tiles;
@@ -15,6 +16,7 @@ use bytes::Bytes;
 
 pub(crate) use disk::{Area, DiskCache};
 pub(crate) use flights::Flights;
+pub(crate) use shelf::{Shelf, ShelfKey};
 pub(crate) use spans::{Span, SpanFolders, SpanKey, Spans};
 pub(crate) use strips::TileShape;
 pub(crate) use tiles::{Tier, Tile, TileStore};
@@ -27,23 +29,34 @@ use crate::memory::{MemoryCache, Shares};
 pub(crate) enum ChunkKey {
     /// A variable's id, the chunk's part and row, and the stamp of its source.
     Decoded(u64, u64, u64, Digest),
-    /// A chunk as a view sends it: the view's id, the array, the chunk's position, and the drift of the sources.
-    Served(u64, usize, u64, u64),
+    /// A board of the [`Shelf`].
+    Board(u64),
     /// A chunk of a statistic: the variable's id, the dataset's version, and a digest of the statistic and the chunk.
     Reduced(u64, u64, Digest),
 }
 
-/// A chunk as its decoder left it, or as a view sends it.
-#[derive(Clone)]
+/// A chunk as its decoder left it, or as a statistic sends it.
+#[derive(Clone, Default)]
 pub(crate) struct DecodedChunk {
     pub bytes: Bytes,
     pub shuffled: bool,
-    /// For a served chunk, its file.
-    pub source: Option<Arc<crate::source::Source>>,
+    /// In place of a chunk, the room that a board takes.
+    lease: Option<Arc<shelf::Lease>>,
+}
+
+impl DecodedChunk {
+    pub fn new(bytes: Bytes, shuffled: bool) -> Self {
+        Self { bytes, shuffled, lease: None }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.lease.as_ref().map_or(self.bytes.len(), |lease| lease.bytes)
+    }
 }
 
 pub(crate) struct Caches {
     pub chunks: MemoryCache<ChunkKey, DecodedChunk>,
+    pub shelf: Shelf,
     pub tiles: Arc<TileStore>,
     pub span_folders: SpanFolders,
     pub disk: Arc<DiskCache>,
@@ -54,9 +67,10 @@ pub(crate) struct Caches {
 
 impl Caches {
     pub fn new(shares: Shares, disk: DiskCache) -> Self {
-        let disk = Arc::new(disk);
+        let (disk, chunks) = (Arc::new(disk), MemoryCache::new(shares.chunks, DecodedChunk::memory_bytes));
         Self {
-            chunks: MemoryCache::new(shares.chunks, |chunk| chunk.bytes.len()),
+            shelf: Shelf::new(chunks.clone()),
+            chunks,
             tiles: Arc::new(TileStore::new(shares.tiles, disk.clone())),
             span_folders: SpanFolders::new(disk.clone()),
             disk,

@@ -11,6 +11,7 @@ mod picture;
 mod reduce;
 mod reply;
 mod series;
+#[cfg(target_os = "linux")]
 mod socket;
 mod subset;
 mod visit;

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use moka::policy::EvictionPolicy;
 
-pub(crate) use mirror::{mirror_of, mirrored};
+#[cfg(target_os = "linux")]
+pub(crate) use mirror::mirror_of;
+pub(crate) use mirror::{Mirror, mirrored};
 
 #[cfg(target_os = "linux")]
 pub(crate) use resident::keep_resident_near;
@@ -87,9 +89,9 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Mem
         Ok(entry.into_value())
     }
 
-    /// Whether it is far enough from full to take more without evicting.
-    pub fn has_room(&self) -> bool {
-        self.0.weighted_size() < self.max_bytes() / 8 * 7
+    /// Whether it is far enough from full to take this much more without evicting.
+    pub fn has_room(&self, bytes: u64) -> bool {
+        self.0.weighted_size() + bytes < self.max_bytes() / 8 * 7
     }
 
     pub fn max_bytes(&self) -> u64 {

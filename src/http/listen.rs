@@ -13,7 +13,6 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 
 use super::App;
-use super::socket::socket;
 
 /// Also how long a connection may sit idle. It is above the 60 s after which proxies drop theirs.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
@@ -38,9 +37,10 @@ pub(crate) async fn listen(listener: TcpListener, app: Arc<App>, stop: impl Futu
         };
         match accepted {
             Ok((stream, _)) => {
-                tokio::spawn(
-                    connections.watch(builder.serve_connection(TokioIo::new(socket(stream)), service.clone())),
-                );
+                let _ = stream.set_nodelay(true);
+                #[cfg(target_os = "linux")]
+                let stream = super::socket::socket(stream);
+                tokio::spawn(connections.watch(builder.serve_connection(TokioIo::new(stream), service.clone())));
             }
             Err(error) => {
                 tracing::warn!("a connection cannot be accepted: {error}");

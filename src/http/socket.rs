@@ -1,10 +1,11 @@
 //! A connection that sends mirrored bytes from their file.
 
-use std::fs::File;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use rustix::fs::sendfile;
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
@@ -12,9 +13,8 @@ use tokio::net::tcp::OwnedWriteHalf;
 use crate::memory::mirror_of;
 
 pub(super) fn socket(stream: TcpStream) -> impl AsyncRead + AsyncWrite + Unpin {
-    let _ = stream.set_nodelay(true);
     // A client that stops reading would hold its reply's memory for ever.
-    #[cfg(target_os = "linux")]
+
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000);
     let (reader, writer) = stream.into_split();
     tokio::io::join(reader, Sender(writer))
@@ -23,17 +23,15 @@ pub(super) fn socket(stream: TcpStream) -> impl AsyncRead + AsyncWrite + Unpin {
 struct Sender(OwnedWriteHalf);
 
 impl Sender {
-    fn poll_send(&self, context: &mut Context, file: &File, mut offset: u64, len: usize) -> Poll<io::Result<usize>> {
+    fn poll_send(
+        &self,
+        context: &mut Context,
+        mut send: impl FnMut(&TcpStream) -> rustix::io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
         let stream: &TcpStream = self.0.as_ref();
         loop {
             ready!(stream.poll_write_ready(context))?;
-            let send = || {
-                cfg_select! {
-                    target_os = "linux" => Ok(rustix::fs::sendfile(stream, file, Some(&mut offset), len)?),
-                    _ => Err(io::ErrorKind::Unsupported.into()),
-                }
-            };
-            match stream.try_io(Interest::WRITABLE, send) {
+            match stream.try_io(Interest::WRITABLE, || Ok(send(stream)?)) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 sent => return Poll::Ready(sent),
             }
@@ -46,16 +44,17 @@ impl AsyncWrite for Sender {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        slices: &[IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        match slices.iter().enumerate().find_map(|(at, slice)| Some((at, mirror_of(slice)?))) {
-            Some((0, (file, offset))) => self.poll_send(context, &file, offset, slices[0].len()),
-            found => Pin::new(&mut self.0)
-                .poll_write_vectored(context, &slices[..found.map_or(slices.len(), |found| found.0)]),
-        }
+    fn poll_write_vectored(self: Pin<&mut Self>, context: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+        let mirrored = slices.iter().enumerate().find_map(|(at, slice)| Some((at, mirror_of(slice)?)));
+        self.poll_send(context, |stream| {
+            let send = |slices, flags| sendmsg(stream, slices, &mut SendAncillaryBuffer::default(), flags);
+            match &mirrored {
+                None => send(slices, SendFlags::empty()),
+                Some((0, (file, offset))) => sendfile(stream, file, Some(&mut { *offset }), slices[0].len()),
+                // The headers wait for the body, so that both can go in one packet.
+                Some((at, _)) => send(&slices[..*at], SendFlags::MORE),
+            }
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

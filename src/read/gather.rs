@@ -218,7 +218,7 @@ impl<'a> Gather<'a> {
             self.ticket.record(Tier::ChunkInMemory, 0);
             let chunk = caches.chunks.get_or_load(key, || {
                 let cells = self.decode(piece, fetched, decoder)?;
-                Ok(DecodedChunk { bytes: Bytes::copy_from_slice(cells.bytes), shuffled: cells.shuffled, source: None })
+                Ok(DecodedChunk::new(Bytes::copy_from_slice(cells.bytes), cells.shuffled))
             })?;
             if self.key(piece).is_some_and(|now| now.1 != key) {
                 // The read found the file changed, so these cells do not belong under the old stamp.

@@ -75,10 +75,7 @@ impl StatisticView {
         dataset.steadily(variable, || {
             let version = dataset.version();
             let key = ChunkKey::Reduced(variable.id, version, digest::of(&(format!("{:?}", self.statistic), chunk)));
-            let kept = reader
-                .caches
-                .chunks
-                .get_or_load(key, || Ok(DecodedChunk { bytes: compute()?, shuffled: false, source: None }))?;
+            let kept = reader.caches.chunks.get_or_load(key, || Ok(DecodedChunk::new(compute()?, false)))?;
             if dataset.version() != version {
                 reader.caches.chunks.remove(&key);
             }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 
 use super::{ArrayNode, ChunkShape, Compression, Encoding, Hierarchy, default_chunks};
-use crate::cache::{ChunkKey, DecodedChunk, Tier};
+use crate::cache::{ShelfKey, Tier};
 use crate::codec::blosc;
 use crate::error::{Error, Result};
 use crate::grid::{self, Region};
@@ -70,14 +70,16 @@ impl View {
         }
     }
 
+    fn shelf_key(&self, dataset: &Dataset, array: usize, chunk: &[u64]) -> ShelfKey {
+        let position = grid::dot(chunk, &grid::strides(&self.hierarchy.arrays[array].counts()));
+        [self.id, array as u64, position, dataset.sources.drift()]
+    }
+
     /// A chunk, if it can be had without waiting for anything. This is the path that competes with a static file server.
     pub fn chunk_now(&self, reader: &Reader, dataset: &Dataset, array: usize, chunk: &[u64]) -> Option<(Bytes, Tier)> {
-        let position = grid::dot(chunk, &grid::strides(&self.hierarchy.arrays[array].counts()));
-        let (cache, key) = (&reader.caches.chunks, ChunkKey::Served(self.id, array, position, dataset.sources.drift()));
-        if let Some(kept) =
-            cache.get(&key).filter(|kept| kept.source.as_ref().is_some_and(|source| source.is_unchanged_now()))
-        {
-            return Some((kept.bytes, Tier::ChunkInMemory));
+        let key = self.shelf_key(dataset, array, chunk);
+        if let Some(bytes) = reader.caches.shelf.get(&key) {
+            return Some((bytes, Tier::ChunkInMemory));
         }
         let (stored, chunk) = self.counterpart(array, chunk)?;
         let ChunkRef::InFile(span @ Span { len: ..=MAX_IMMEDIATE_BYTES, .. }) = stored.ref_now(&chunk)? else {
@@ -85,12 +87,7 @@ impl View {
         };
         let mut bytes = self.prefix(array, stored, &span, span.len)?;
         span.source.as_ref()?.read_now(&self.variables[array].0.path, span.offset, span.len as usize, &mut bytes)?;
-        let bytes = Bytes::from(bytes);
-        // It saves only a copy, which is not worth evicting a decoded chunk for.
-        if cache.has_room() {
-            cache.insert(key, DecodedChunk { bytes: bytes.clone(), shuffled: false, source: span.source });
-        }
-        Some((bytes, Tier::Source))
+        Some((shelve(reader, dataset, key, &span, &bytes).unwrap_or_else(|| bytes.into()), Tier::Source))
     }
 
     /// A chunk that was never written is sent filled, since old clients would read garbage for an absent one.
@@ -110,10 +107,13 @@ impl View {
             })
             && let Some(prefix) = self.prefix(array, stored, &span, len)
         {
-            let memory = reader.reserve(2 * len);
+            let (memory, key) = (reader.reserve(2 * len), self.shelf_key(dataset, array, chunk));
             let bytes = reader.stored_bytes(variable, &span, ticket)?;
             if bytes.len() as u64 == len {
-                return Ok(Held::bytes([&prefix, &bytes[..]].concat(), memory, len));
+                let bytes = [&prefix, &bytes[..]].concat();
+                return Ok(
+                    shelve(reader, dataset, key, &span, &bytes).unwrap_or_else(|| Held::bytes(bytes, memory, len))
+                );
             }
         }
         let region = Region::chunk(chunk, &node.chunks);
@@ -123,6 +123,13 @@ impl View {
         let bytes = pool::compute(|| node.encoding.encode(cells))?;
         Ok(Held::bytes(bytes, memory, node.chunk_bytes()))
     }
+}
+
+/// Keeps bytes that were read since `key` was made, unless a file changed meanwhile. Only a local file is cheap to check.
+fn shelve(reader: &Reader, dataset: &Dataset, key: ShelfKey, span: &Span, bytes: &[u8]) -> Option<Bytes> {
+    let [.., drift] = key;
+    let source = span.source.as_ref().filter(|source| !source.is_remote() && drift == dataset.sources.drift())?;
+    reader.caches.shelf.put(key, bytes, source)
 }
 
 /// Follows the parts that can pass through, so that their bytes need no change.
