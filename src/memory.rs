@@ -11,7 +11,7 @@ use moka::policy::EvictionPolicy;
 
 #[cfg(target_os = "linux")]
 pub(crate) use mirror::mirror_of;
-pub(crate) use mirror::{Mirror, mirrored};
+pub(crate) use mirror::{LEAST_SENT_BYTES, Mirror, mirrored};
 
 #[cfg(target_os = "linux")]
 pub(crate) use resident::keep_resident_near;

@@ -125,9 +125,9 @@ impl Reader {
         dataset.sources.all().iter().for_each(|source| source.close());
     }
 
-    /// The stored bytes of one chunk.
-    pub fn stored_bytes(&self, variable: &Variable, span: &Span, ticket: &Ticket) -> Result<Bytes> {
-        self.gather(variable, false, ticket).stored_bytes(span)
+    /// The stored bytes of one chunk, after `prefix`.
+    pub fn stored_bytes(&self, variable: &Variable, span: &Span, prefix: &[u8], ticket: &Ticket) -> Result<Bytes> {
+        self.gather(variable, false, ticket).stored_bytes(span, prefix)
     }
 
     fn gather<'a>(&'a self, variable: &'a Variable, keep_chunks: bool, ticket: &'a Ticket) -> Gather<'a> {

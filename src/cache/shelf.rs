@@ -1,17 +1,20 @@
-//! Stored chunks as a view sends them, in memory files from which they go out with no copy.
+//! Stored chunks as a view sends them, so that sending one again needs no read.
 //!
-//! A memory file cannot be reused in part, so chunks are appended to one board after another, and leave a board at a
-//! time. Boards take only the room that decoded chunks leave, and age out among them.
+//! Many lie in memory files, which cannot be reused in part. So chunks fill one board after another, and leave a board
+//! at a time. Boards take only the room that decoded chunks leave, and age out among them.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use super::{ChunkKey, DecodedChunk};
-use crate::memory::{MemoryCache, Mirror, unique_id};
+use crate::memory::{LEAST_SENT_BYTES, MemoryCache, Mirror, unique_id};
 use crate::source::Source;
 
+/// The sizes that go out sooner from a file. Past one packet, the receiver gains more from a fresh copy than that costs.
+const MIRRORED_BYTES: Range<usize> = LEAST_SENT_BYTES..64 << 10;
 /// Each board is an open file.
 const MOST_BOARDS: u64 = 32;
 /// What a chunk costs beyond its bytes.
@@ -48,7 +51,7 @@ impl Drop for Lease {
 }
 
 struct Board {
-    mirror: Mirror,
+    mirror: Option<Mirror>,
     lease: Arc<Lease>,
     room: usize,
 }
@@ -73,7 +76,7 @@ impl Shelf {
     }
 
     /// Keeps a chunk if there is room, and gives the kept bytes. It never waits for another thread's copy.
-    pub fn put(&self, key: ShelfKey, bytes: &[u8], source: &Arc<Source>) -> Option<Bytes> {
+    pub fn put(&self, key: ShelfKey, bytes: &Bytes, source: &Arc<Source>) -> Option<Bytes> {
         let cost = Some(bytes.len() + ENTRY_BYTES).filter(|&cost| cost <= self.board_bytes / 2)?;
         let mut filling = self.filling.try_lock()?;
         if let Some(entry) = self.entries.read().get(&key) {
@@ -83,7 +86,8 @@ impl Shelf {
             *filling = self.new_board();
         }
         let board = filling.as_mut()?;
-        let bytes = board.mirror.append(bytes)?;
+        let mirror = board.mirror.as_mut().filter(|_| MIRRORED_BYTES.contains(&bytes.len()));
+        let bytes = mirror.and_then(|mirror| mirror.append(bytes)).unwrap_or_else(|| bytes.clone());
         board.room -= cost;
         self.entries
             .write()
@@ -93,11 +97,10 @@ impl Shelf {
 
     /// A board saves only copies, which is not worth evicting a decoded chunk for.
     fn new_board(&self) -> Option<Board> {
-        let bytes = self.board_bytes;
-        let mirror = self.chunks.has_room(bytes as u64).then(|| Mirror::new(bytes))??;
+        let bytes = Some(self.board_bytes).filter(|&bytes| self.chunks.has_room(bytes as u64))?;
         let lease = Arc::new(Lease { bytes, board: unique_id(), entries: self.entries.clone() });
         let stand_in = || Ok(DecodedChunk { lease: Some(lease.clone()), ..DecodedChunk::default() });
         self.chunks.get_or_load(ChunkKey::Board(lease.board), stand_in).ok()?;
-        Some(Board { mirror, lease, room: bytes })
+        Some(Board { mirror: Mirror::new(bytes), lease, room: bytes })
     }
 }

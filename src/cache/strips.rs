@@ -5,7 +5,6 @@ use std::iter::zip;
 use std::ops::Range;
 
 use crate::codec::with_strip_codec;
-
 use crate::grid::{self, Cells, Dims, Region, Walk};
 use crate::pool::Spares;
 use crate::values::{Array, DType};

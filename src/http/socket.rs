@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use rustix::fs::sendfile;
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use tokio::io::{AsyncRead, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
@@ -47,7 +47,10 @@ impl AsyncWrite for Sender {
     fn poll_write_vectored(self: Pin<&mut Self>, context: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
         let mirrored = slices.iter().enumerate().find_map(|(at, slice)| Some((at, mirror_of(slice)?)));
         self.poll_send(context, |stream| {
-            let send = |slices, flags| sendmsg(stream, slices, &mut SendAncillaryBuffer::default(), flags);
+            let send = |slices: &[IoSlice], flags| match slices {
+                [slice] => send(stream, slice, flags),
+                _ => sendmsg(stream, slices, &mut SendAncillaryBuffer::default(), flags),
+            };
             match &mirrored {
                 None => send(slices, SendFlags::empty()),
                 Some((0, (file, offset))) => sendfile(stream, file, Some(&mut { *offset }), slices[0].len()),

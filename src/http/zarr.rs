@@ -12,7 +12,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::reply::{self, BINARY, HTML, JSON};
 use super::visit::Visit;
 use super::{App, Route};
-
 use crate::error::{Error, Kind, Result};
 use crate::grid::Dims;
 use crate::model::lineage;
@@ -119,8 +118,13 @@ pub(super) fn shortcut<B>(app: &Arc<App>, request: &mut Request<B>) -> Option<(R
     let view = served.view(None).ok()?;
     let Node::Chunk(array, chunk) = view.hierarchy.get(version, key)? else { return None };
     let (bytes, tier) = view.chunk_now(&served.reader, &served.dataset, array, &chunk)?;
-    let mut visit =
-        Visit::new(app, (served, pinned), Method::GET, request.uri().clone(), std::mem::take(request.headers_mut()));
+    let mut visit = Visit::new(
+        app,
+        (served, pinned),
+        Method::GET,
+        std::mem::take(request.uri_mut()),
+        std::mem::take(request.headers_mut()),
+    );
     visit.cost = (Some(tier), 0);
     Some((visit.not_modified().unwrap_or_else(|| visit.bytes(BINARY, bytes)), route))
 }

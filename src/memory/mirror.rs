@@ -12,7 +12,7 @@ use memmap2::Mmap;
 use parking_lot::RwLock;
 
 /// Less than this is copied sooner than another system call is made.
-const LEAST_SENT_BYTES: usize = 8 << 10;
+pub(crate) const LEAST_SENT_BYTES: usize = 8 << 10;
 /// Less than this is not worth a file of its own.
 const LEAST_FILE_BYTES: usize = 64 << 10;
 

@@ -65,7 +65,7 @@ impl Gather<'_> {
         Ok(pieces)
     }
 
-    pub(super) fn stored_bytes(self, span: &Span) -> Result<Bytes> {
+    pub(super) fn stored_bytes(self, span: &Span, prefix: &[u8]) -> Result<Bytes> {
         let source =
             span.source.as_ref().ok_or_else(|| Error::data("a reference names no file; make the index again"))?;
         let range = source.locate(span.offset, span.len)?;
@@ -73,9 +73,13 @@ impl Gather<'_> {
             return Err(source.fault("has a chunk over the limit of 1 GiB"));
         }
         if source.is_remote() {
-            return Ok(self.fetch(source, &[range], false)?.remove(0));
+            let bytes = self.fetch(source, &[range], false)?.remove(0);
+            return Ok(if prefix.is_empty() { bytes } else { [prefix, &bytes].concat().into() });
         }
         self.ticket.record(Tier::Source, 0);
-        source.read(&self.variable.path, range)
+        let mut bytes = vec![0; prefix.len() + (range.end - range.start) as usize];
+        let (before, stored) = bytes.split_at_mut(prefix.len());
+        before.copy_from_slice(prefix);
+        source.read_into(&self.variable.path, range.start, stored).map(|()| bytes.into())
     }
 }

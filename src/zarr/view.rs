@@ -87,7 +87,8 @@ impl View {
         };
         let mut bytes = self.prefix(array, stored, &span, span.len)?;
         span.source.as_ref()?.read_now(&self.variables[array].0.path, span.offset, span.len as usize, &mut bytes)?;
-        Some((shelve(reader, dataset, key, &span, &bytes).unwrap_or_else(|| bytes.into()), Tier::Source))
+        let bytes = Bytes::from(bytes);
+        Some((shelve(reader, dataset, key, &span, &bytes).unwrap_or(bytes), Tier::Source))
     }
 
     /// A chunk that was never written is sent filled, since old clients would read garbage for an absent one.
@@ -107,10 +108,12 @@ impl View {
             })
             && let Some(prefix) = self.prefix(array, stored, &span, len)
         {
-            let (memory, key) = (reader.reserve(2 * len), self.shelf_key(dataset, array, chunk));
-            let bytes = reader.stored_bytes(variable, &span, ticket)?;
-            if bytes.len() as u64 == len {
-                let bytes = [&prefix, &bytes[..]].concat();
+            // A transfer is copied behind the prefix, where a local file is read straight there.
+            let copies = if span.source.as_ref().is_some_and(|source| source.is_remote()) { 2 } else { 1 };
+            let (memory, key) = (reader.reserve(copies * len), self.shelf_key(dataset, array, chunk));
+
+            let bytes = reader.stored_bytes(variable, &span, &prefix, ticket)?;
+            if (bytes.len() - prefix.len()) as u64 == len {
                 return Ok(
                     shelve(reader, dataset, key, &span, &bytes).unwrap_or_else(|| Held::bytes(bytes, memory, len))
                 );
@@ -126,7 +129,7 @@ impl View {
 }
 
 /// Keeps bytes that were read since `key` was made, unless a file changed meanwhile. Only a local file is cheap to check.
-fn shelve(reader: &Reader, dataset: &Dataset, key: ShelfKey, span: &Span, bytes: &[u8]) -> Option<Bytes> {
+fn shelve(reader: &Reader, dataset: &Dataset, key: ShelfKey, span: &Span, bytes: &Bytes) -> Option<Bytes> {
     let [.., drift] = key;
     let source = span.source.as_ref().filter(|source| !source.is_remote() && drift == dataset.sources.drift())?;
     reader.caches.shelf.put(key, bytes, source)
