@@ -136,7 +136,7 @@ def test_subset_clips_like_export(archive, tmp_path):
         clipped = want.sel(lon=slice(10.4, 12), lat=slice(41, 42.6), time=slice("2003-02", "2003-03-20"))
         assert_dataset(got, clipped[["v", "time_bnds"]])
         assert_dataset(download(server.dataset(), "", tmp_path / "b.nc"), want)
-        got = download(server.dataset(), "var=v&lat=41&isel.lon=2", tmp_path / "point.nc")
+        got = download(server.dataset(), "Var=v&lat=41&ISEL.lon=2", tmp_path / "point.nc")
         assert_dataset(got, want[["v"]].isel(lat=[2], lon=[2]))
         assert_dataset(download(server.dataset(), "var=v&bbox=11,41,11,41", tmp_path / "box.nc"), got)
         got = download(server.dataset(), "var=v,label&months=1,4", tmp_path / "c.nc")

@@ -81,7 +81,7 @@ def test_scattered_cells_are_drawn_where_they_are_nearest(world, dataset):
 
 
 def test_a_grid_without_latitudes_is_drawn_by_index(world):
-    picture = Picture(world, "projected", "isel.time=2&width=7&height=5")
+    picture = Picture(world, "projected", "ISEL.time=2&Width=7&height=5")
     picture.assert_shows(world.sources["projected"].v.isel(time=2).values)
     assert picture.bbox == [0, 0, 7, 5]
 

@@ -103,8 +103,9 @@ def test_a_thousand_points(dataset):
         (GEOJSON, '{"type": "LineString", "coordinates": [[10, 40], [11, 41]]}', "points or polygons"),
         (GEOJSON, '{"type": ', "JSON"),
         (GEOJSON, '{"features":' + "[" * 100_000, ""),
+        (GEOJSON, '```json\n{"type": "Point", "coordinates": [10, 40]}\n```', "GeoJSON with other text"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_point_list_is_400(dataset, headers, body, words):
     assert words in refusal(ask(dataset, headers, body.encode()))

@@ -9,7 +9,6 @@ use super::clip::{Clip, unwrap_longitudes};
 use super::item::{Item, Supply};
 use crate::catalog::Served;
 use crate::cf::{Calendar, Instant, TimeFilter};
-
 use crate::digest::{self, Digest};
 use crate::error::{Error, Result};
 use crate::grid::{self, Region};

@@ -31,23 +31,24 @@ pub(super) fn routes() -> Vec<Route> {
     vec![route.with_parameters(&PARAMETERS).giving(&[NETCDF])]
 }
 
-fn selection(dataset: &Dataset, pairs: Vec<(String, String)>) -> Result<Selection> {
+fn selection(dataset: &Dataset, pairs: &[(String, String)]) -> Result<Selection> {
     let (mut selection, mut seen) = (Selection::default(), Vec::new());
-    for (name, value) in pairs {
+    for (given, value) in pairs {
+        let (given, value) = (given.trim(), value.trim());
+        let (name, pick) = (given.to_lowercase(), Pick::new(given, value));
         if seen.contains(&name) && ["bbox", "start", "end"].contains(&&*name) {
             return Err(Error::request(format!("{name} is given twice; give it once")));
         }
         match &*name {
-            "var" => selection.variables.extend(value.split(',').filter(|name| !name.is_empty()).map(Into::into)),
+            "var" => selection
+                .variables
+                .extend(value.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into)),
             "bbox" => selection.bbox = Some(value.parse()?),
-            _ if selection.filter.set(&name, &value)? => {}
-            _ if dataset.check_dim_named(name.trim_start_matches("isel.")).is_ok() => {
-                let dim = name.trim_start_matches("isel.").into();
-                selection.picks.push(Pick { dim, value, by_index: name.starts_with("isel.") });
-            }
+            _ if selection.filter.set(&name, value)? => {}
+            _ if dataset.check_dim_named(&pick.dim).is_ok() => selection.picks.push(pick),
             _ => {
                 let known = listed(PARAMETERS.map(|parameter| parameter.0));
-                return Err(Error::request(format!("there is no parameter {name:?}; the parameters are {known}")));
+                return Err(Error::request(format!("there is no parameter {given:?}; the parameters are {known}")));
             }
         }
         seen.push(name);
@@ -62,7 +63,7 @@ async fn subset_route(visit: Visit) -> Result<Response> {
 
 /// The reply to the parameters of `/subset`.
 pub(super) async fn download(mut visit: Visit, pairs: Vec<(String, String)>) -> Result<Response> {
-    let selection = selection(&visit.served.dataset, pairs)?;
+    let selection = selection(&visit.served.dataset, &pairs)?;
     if let Some(reply) = visit.not_modified() {
         return Ok(reply);
     }

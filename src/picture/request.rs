@@ -69,10 +69,7 @@ impl Request {
                     range[usize::from(name == "max")] = Some(number(value).ok_or_else(|| needs("a number"))?);
                 }
                 "palette" => palette = choice(&name, value, &PALETTES)?,
-                _ => {
-                    let dim = given.strip_prefix("isel.");
-                    picks.push(Pick { dim: dim.unwrap_or(given).into(), value: value.into(), by_index: dim.is_some() });
-                }
+                _ => picks.push(Pick::new(given, value)),
             }
         }
         if matches!(range, [Some(min), Some(max)] if min >= max) {

@@ -1,7 +1,6 @@
 //! Reads a list of points, or an area, from CSV or GeoJSON as people save them.
 
 use super::geojson;
-
 use super::query::{MAX_POINTS, Place, Point};
 use crate::error::{Error, Result};
 
@@ -72,7 +71,11 @@ fn table(text: &str) -> Result<Vec<Point>> {
             return if points.len() > MAX_POINTS { Err(too_many()) } else { Ok(points) };
         }
     }
-    Err(Error::request("the list has no heading with lat and lon columns; add one, such as name,lat,lon"))
+    Err(Error::request(if text.contains("\"coordinates\"") {
+        "this looks like GeoJSON with other text before it; remove all that stands outside its braces"
+    } else {
+        "the list has no heading with lat and lon columns; add one, such as name,lat,lon"
+    }))
 }
 
 fn point(row: &csv::StringRecord, width: usize, columns: [usize; 2], label: Option<usize>) -> Result<Point> {

@@ -1,7 +1,6 @@
 //! What a series request asks for, parsed once.
 
 use super::points;
-
 use super::statistic::Op;
 use crate::cf::{Step, TimeFilter};
 use crate::error::{Error, Result, listed};
@@ -106,6 +105,14 @@ pub(crate) struct Pick {
     pub by_index: bool,
 }
 
+impl Pick {
+    /// From the parameter `DIM` or `isel.DIM`.
+    pub fn new(name: &str, value: &str) -> Self {
+        let indexed = name.split_once('.').filter(|(prefix, _)| prefix.eq_ignore_ascii_case("isel"));
+        Self { dim: indexed.map_or(name, |(_, dim)| dim).into(), value: value.into(), by_index: indexed.is_some() }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Query {
     pub variables: Vec<String>,
@@ -176,14 +183,7 @@ impl Query {
                 "polygon" => places.push(Place::Area(Area::from_text(value)?)),
                 _ if query.filter.set(name, value)? => {}
                 _ if query.picks.len() >= 32 => return Err(Error::request("there are too many parameters")),
-                _ => {
-                    let by_index = name.starts_with("isel.") && given.is_char_boundary(5);
-                    query.picks.push(Pick {
-                        dim: given[if by_index { 5 } else { 0 }..].into(),
-                        value: value.into(),
-                        by_index,
-                    });
-                }
+                _ => query.picks.push(Pick::new(given, value)),
             }
         }
         let [lats, lons] = degrees;
