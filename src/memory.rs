@@ -77,6 +77,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Mem
 
     pub fn remove(&self, key: &K) {
         self.0.invalidate(key);
+        self.0.run_pending_tasks();
     }
 
     /// Concurrent misses share one load, and an error is not kept.

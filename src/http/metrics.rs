@@ -56,7 +56,7 @@ pub(super) fn render(app: &App) -> String {
             (app.settings.max_requests - app.slots.available_permits()) as u64,
         ),
         ("memory_budget_bytes", "The value of --memory", engine.memory_bytes),
-        ("chunk_cache_bytes", "Decoded chunks in memory", engine.reader.caches.chunks.bytes()),
+        ("chunk_cache_bytes", "Decoded and stored chunks in memory", engine.reader.caches.chunks.bytes()),
         ("tile_cache_bytes", "Tiles in memory", engine.reader.caches.tiles.memory_bytes()),
     ];
     for (name, help, value) in gauges {
