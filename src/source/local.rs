@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Component, Path};
 use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
@@ -20,6 +21,9 @@ static MOST_OPEN: LazyLock<usize> =
     LazyLock::new(|| getrlimit(Resource::Nofile).current.map_or(8192, |most| most / 2).min(8192) as usize);
 /// The sources that hold an open file, oldest first.
 static OPEN: Mutex<VecDeque<Weak<Source>>> = Mutex::new(VecDeque::new());
+
+/// Without NONBLOCK, opening a named pipe would wait for a writer.
+const READING: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK);
 
 /// Raises the limit on open files. Call it before any thread starts.
 pub(crate) fn prepare_for_many_files() {
@@ -49,6 +53,18 @@ fn identity_of(stat: &Stat) -> Option<Identity> {
         modified,
         etag: None,
     })
+}
+
+/// Opens a path that has no link or `..` to resolve. That is one system call, where resolving takes one for each name.
+fn open_if_resolved(path: &Path) -> Option<OwnedFd> {
+    let plain = path.is_absolute() && !path.components().any(|name| name == Component::ParentDir);
+    cfg_select! {
+        target_os = "linux" => {
+            use rustix::fs::{CWD, ResolveFlags, openat2};
+            plain.then(|| openat2(CWD, path, READING, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok())?
+        }
+        _ => plain.then_some(None)?,
+    }
 }
 
 pub(super) fn look(path: &Path) -> io::Result<Option<Identity>> {
@@ -109,18 +125,25 @@ impl Source {
 
     fn open_permitted(&self) -> Result<OpenFile> {
         let path = self.location.as_local().ok_or_else(|| self.fault("is not a local file"))?;
-        let (resolved, access, flags) = match &self.archive.confinement {
-            None => (self.location.clone(), Access::Anything, OFlags::empty()),
+        let open = |path: &Path, flags| {
+            rustix::fs::open(path, READING | flags, Mode::empty()).map_err(|error| self.unreadable(&error.into()))
+        };
+        let (file, resolved, access) = match &self.archive.confinement {
+            None => (open(path, OFlags::empty())?, self.location.clone(), Access::Anything),
+            Some(rules)
+                if let Some(access) = rules.access(&self.location)
+                    && let Some(file) = open_if_resolved(path) =>
+            {
+                (file, self.location.clone(), access)
+            }
             Some(rules) => {
-                let resolved = Location::Local(path.canonicalize().map_err(|error| self.unreadable(&error))?);
+                let path = path.canonicalize().map_err(|error| self.unreadable(&error))?;
+                let resolved = Location::Local(path.clone());
                 let access = rules.access(&resolved).ok_or_else(|| refusal(&resolved))?;
-                (resolved, access, OFlags::NOFOLLOW)
+                (open(&path, OFlags::NOFOLLOW)?, resolved, access)
             }
         };
-        // Without NONBLOCK, opening a named pipe would wait for a writer.
-        let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let opened = rustix::fs::open(resolved.as_local().unwrap_or(path), flags, Mode::empty());
-        let file = File::from(opened.map_err(|error| self.unreadable(&error.into()))?);
+        let file = File::from(file);
         let stat = fstat(&file).map_err(|error| self.unreadable(&error.into()))?;
         let identity = identity_of(&stat).ok_or_else(|| self.fault("is not a regular file"))?;
         let read =
