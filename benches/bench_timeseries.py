@@ -2,7 +2,8 @@
 
 xarray without dask reads `sarah-long` over HTTP. Opening is timed apart from reading. The cold pixel comes from a
 server with an empty cache; all else comes after `zarrgate warm`, from a new server for each shape. The scattered pixels
-are read one after another. kerchunk reads the first tenth of the pixel's steps, and its time is multiplied by ten.
+are read one after another. kerchunk reads the first tenth of the pixel's steps, and its time is multiplied by ten. It
+and the cold server take five turns, and their figures are medians.
 """
 
 import statistics
@@ -25,16 +26,19 @@ def run(bench: Bench) -> None:
     index, cache, truth = bench.indexed(sarah.LONG), bench.folder(), sarah.long_values(bench)
     cells = sarah.scattered(bench, sarah.LONG, bench.size(100, 5))
     y, x = cells[0]
-    theirs = peers.open_kerchunk(peers.kerchunk_index(bench, sarah.LONG))["SIS"]
-    kerchunk = 10 * timed(theirs[: len(theirs) // 10, y, x].load)[0]
 
     def pixel_seconds(view: xr.DataArray, y: int, x: int) -> float:
         seconds, pixel = timed(view[:, y, x].load)
         np.testing.assert_array_equal(pixel, sarah.masked(truth[y, x]))
         return seconds
 
-    with bench.serve(*index) as server:
-        cold = pixel_seconds(open_view(server.dataset(), "timeseries"), y, x)
+    def cold_turn() -> tuple[float, float]:
+        theirs = peers.open_kerchunk(peers.kerchunk_index(bench, sarah.LONG))["SIS"]
+        kerchunk = 10 * timed(theirs[: len(theirs) // 10, y, x].load)[0]
+        with bench.serve(*index) as server:
+            return pixel_seconds(open_view(server.dataset(), "timeseries"), y, x), kerchunk
+
+    cold, kerchunk = map(statistics.median, zip(*(cold_turn() for _ in range(bench.size(5, 1))), strict=True))
     bench.compare("`timeseries`: one pixel, cold", cold, "kerchunk", kerchunk, faster=10)
 
     def measure(shape: str) -> None:
