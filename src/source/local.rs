@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::path::{Component, Path};
+use std::path::Path;
 use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
@@ -56,15 +56,16 @@ fn identity_of(stat: &Stat) -> Option<Identity> {
 }
 
 /// Opens a path that has no link or `..` to resolve. That is one system call, where resolving takes one for each name.
+#[cfg(target_os = "linux")]
 fn open_if_resolved(path: &Path) -> Option<OwnedFd> {
-    let plain = path.is_absolute() && !path.components().any(|name| name == Component::ParentDir);
-    cfg_select! {
-        target_os = "linux" => {
-            use rustix::fs::{CWD, ResolveFlags, openat2};
-            plain.then(|| openat2(CWD, path, READING, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok())?
-        }
-        _ => plain.then_some(None)?,
-    }
+    use rustix::fs::{CWD, ResolveFlags, openat2};
+    let plain = path.is_absolute() && !path.components().any(|name| name == std::path::Component::ParentDir);
+    plain.then(|| openat2(CWD, path, READING, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok())?
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_if_resolved(_path: &Path) -> Option<OwnedFd> {
+    None
 }
 
 pub(super) fn look(path: &Path) -> io::Result<Option<Identity>> {
