@@ -9,11 +9,9 @@ are medians, without the first round.
 
 import random
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
 
-import h5py
-
+import floor
 from clients import body, wrk
 from harness import MB, MIB, Bench, figure, peak_rss, preload
 
@@ -28,30 +26,14 @@ def run(bench: Bench) -> None:
         compare(bench, name, files, 64)
 
 
-def stored_chunks(files: list[Path]) -> Iterator[tuple[str, Path, int, int]]:
-    """Each chunk's Zarr key, file, offset and length."""
-    for day, path in enumerate(files):
-        found: list[h5py.h5d.StoreInfo] = []
-        with h5py.File(path) as file:
-            file["SIS"].id.chunk_iter(found.append)
-            steps, (depth, height, width) = len(file["SIS"]), file["SIS"].chunks
-        for chunk in found:
-            step, y, x = chunk.chunk_offset
-            yield (
-                f"SIS/c/{(day * steps + step) // depth}/{y // height}/{x // width}",
-                path,
-                chunk.byte_offset,
-                chunk.size,
-            )
-
-
 def export(files: list[Path], out: Path) -> None:
-    chunks = list(stored_chunks(files))
-    for key, path, offset, length in random.Random(0).sample(chunks, min(MOST_CHUNKS, len(chunks))):
-        (out / key).parent.mkdir(parents=True, exist_ok=True)
-        with path.open("rb") as file:
+    chunks = list(floor.stored_chunks(files))
+    for name, step, y, x, offset, length in random.Random(0).sample(chunks, min(MOST_CHUNKS, len(chunks))):
+        chunk = out / f"SIS/c/{step}/{y}/{x}"
+        chunk.parent.mkdir(parents=True, exist_ok=True)
+        with files[0].with_name(name).open("rb") as file:
             file.seek(offset)
-            (out / key).write_bytes(file.read(length))
+            chunk.write_bytes(file.read(length))
 
 
 def compare(bench: Bench, name: str, files: list[Path], memory_mib: int, within: float | None = None) -> None:

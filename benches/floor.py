@@ -3,6 +3,7 @@
 import math
 import os
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
@@ -11,19 +12,23 @@ import pandas as pd
 from harness import Bench
 
 
+def stored_chunks(files: list[Path]) -> Iterator[tuple[str, int, int, int, int, int]]:
+    """Each chunk's file name, its place in chunks along time, y and x, its offset and its length."""
+    for day, path in enumerate(files):
+        found: list[h5py.h5d.StoreInfo] = []
+        with h5py.File(path) as file:
+            file["SIS"].id.chunk_iter(found.append)
+            steps, (depth, height, width) = len(file["SIS"]), file["SIS"].chunks
+        for chunk in found:
+            step, y, x = chunk.chunk_offset
+            yield path.name, (day * steps + step) // depth, y // height, x // width, chunk.byte_offset, chunk.size
+
+
 def chunk_table(bench: Bench, kind: str) -> pd.DataFrame:
-    """A row for each stored chunk: its file's name, its place in chunks (`day`, `y`, `x`), offset and length."""
+    """`stored_chunks` as a table, for an archive whose chunks are a day long."""
 
     def make(out: Path) -> None:
-        rows = []
-        for day, path in enumerate(sorted(bench.archive(kind).iterdir())):
-            with h5py.File(path) as file:
-                found: list[h5py.h5d.StoreInfo] = []
-                file["SIS"].id.chunk_iter(found.append)
-                _, height, width = file["SIS"].chunks
-            for chunk in found:
-                _, y, x = chunk.chunk_offset
-                rows.append((path.name, day, y // height, x // width, chunk.byte_offset, chunk.size))
+        rows = stored_chunks(sorted(bench.archive(kind).iterdir()))
         pd.DataFrame(rows, columns=["name", "day", "y", "x", "offset", "length"]).to_parquet(out)
 
     return pd.read_parquet(bench.cached(f"{kind}.chunks", make))

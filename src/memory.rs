@@ -12,11 +12,13 @@ use moka::policy::EvictionPolicy;
 #[cfg(target_os = "linux")]
 pub(crate) use mirror::mirror_of;
 pub(crate) use mirror::{LEAST_SENT_BYTES, Mirror, mirrored};
-
 #[cfg(target_os = "linux")]
 pub(crate) use resident::keep_resident_near;
 
 use crate::error::{Error, Result};
+
+/// What a cached value costs beyond its bytes.
+pub(crate) const ENTRY_BYTES: usize = 300;
 
 /// A number that this process has not used before, to name an object in cache keys.
 pub(crate) fn unique_id() -> u64 {
@@ -52,7 +54,6 @@ pub(crate) struct MemoryCache<K, V>(moka::sync::Cache<K, V>);
 
 impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> MemoryCache<K, V> {
     pub fn new(max_bytes: u64, bytes_of: fn(&V) -> usize) -> Self {
-        const ENTRY_BYTES: usize = 300;
         let weigher = move |_: &K, value: &V| u32::try_from(bytes_of(value) + ENTRY_BYTES).unwrap_or(u32::MAX);
         Self(
             moka::sync::Cache::builder()
@@ -77,6 +78,10 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Mem
 
     pub fn remove(&self, key: &K) {
         self.0.invalidate(key);
+    }
+
+    /// Evicts and counts now, which moka otherwise does lazily.
+    pub fn settle(&self) {
         self.0.run_pending_tasks();
     }
 
@@ -84,8 +89,8 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Mem
     pub fn get_or_load(&self, key: K, load: impl FnOnce() -> Result<V>) -> Result<V> {
         let entry = self.0.entry(key).or_try_insert_with(load).map_err(|error| Error::clone(&error))?;
         if entry.is_fresh() {
-            // moka evicts lazily, which large entries would turn into a large overshoot.
-            self.0.run_pending_tasks();
+            // Large entries would otherwise make a large overshoot.
+            self.settle();
         }
         Ok(entry.into_value())
     }
@@ -100,7 +105,7 @@ impl<K: Hash + Eq + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Mem
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.run_pending_tasks();
+        self.settle();
         self.0.weighted_size()
     }
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use super::{ChunkKey, DecodedChunk};
-use crate::memory::{LEAST_SENT_BYTES, MemoryCache, Mirror, unique_id};
+use crate::memory::{ENTRY_BYTES, LEAST_SENT_BYTES, MemoryCache, Mirror, unique_id};
 use crate::source::Source;
 
 /// The sizes that go out sooner from a file. Past one packet, the receiver gains more from a fresh copy than that costs.
@@ -21,8 +21,6 @@ const MIRRORED_BYTES: Range<usize> = LEAST_SENT_BYTES..64 << 10;
 const MOST_BOARDS: u64 = 32;
 /// Boards are replaced, so that the shelf follows what is asked for, but not so soon that filling them costs much.
 const LEAST_AGE: Duration = Duration::from_mins(1);
-/// What a chunk costs beyond its bytes.
-const ENTRY_BYTES: usize = 300;
 
 /// The view's id, the array, the chunk's position, and the drift of the sources.
 pub(crate) type ShelfKey = [u64; 4];
@@ -119,6 +117,7 @@ impl Shelf {
             let (oldest, _) = all.pop_front_if(|(_, begun)| begun.elapsed() >= LEAST_AGE)?;
             if let Some(lease) = oldest.upgrade() {
                 self.chunks.remove(&ChunkKey::Board(lease.board));
+                self.chunks.settle();
                 // The cache drops what it removes only some time later.
                 lease.end();
             }

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 use serde_json::json;
 
+use crate::digest::{self, Digest};
 use crate::error::{Error, Kind, unpanicked};
 use crate::series::Pieces;
 
@@ -57,18 +58,22 @@ pub(super) fn set(response: &mut Response, name: impl header::IntoHeaderName, va
     }
 }
 
+pub(super) fn etag(digest: Digest) -> String {
+    format!("\"{:016x}\"", digest as u64)
+}
+
 /// The empty reply for a client that has the answer with this tag.
-pub(super) fn not_modified(request: &HeaderMap, etag: impl FnOnce() -> String) -> Option<Response> {
-    let (known, etag) = (request.get(header::IF_NONE_MATCH)?.to_str().ok()?, etag());
-    let matches = known.split(',').any(|tag| ["*", &etag].contains(&tag.trim().trim_start_matches("W/")));
+pub(super) fn not_modified(request: &HeaderMap, etag: &str) -> Option<Response> {
+    let known = request.get(header::IF_NONE_MATCH)?.to_str().ok()?;
+    let matches = known.split(',').any(|tag| ["*", etag].contains(&tag.trim().trim_start_matches("W/")));
     matches.then(|| StatusCode::NOT_MODIFIED.into_response())
 }
 
 /// JSON that belongs to no one version of a dataset, so it is tagged by its content.
 pub(super) fn document(request: &HeaderMap, value: &serde_json::Value) -> Response {
     let text = format!("{value:#}\n");
-    let etag = format!("\"{:016x}\"", crate::digest::of_bytes(text.as_bytes()) as u64);
-    let mut response = not_modified(request, || etag.clone()).unwrap_or_else(|| typed(JSON, text));
+    let etag = etag(digest::of_bytes(text.as_bytes()));
+    let mut response = not_modified(request, &etag).unwrap_or_else(|| typed(JSON, text));
     set(&mut response, header::ETAG, etag);
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
     response

@@ -14,7 +14,6 @@ use crate::memory::mirror_of;
 
 pub(super) fn socket(stream: TcpStream) -> impl AsyncRead + AsyncWrite + Unpin {
     // A client that stops reading would hold its reply's memory for ever.
-
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, 120_000);
     let (reader, writer) = stream.into_split();
     tokio::io::join(reader, Sender(writer))

@@ -157,13 +157,14 @@ impl Visit {
 
     fn etag(&self) -> String {
         let target = digest::of_bytes(self.uri.path_and_query().map_or("", |target| target.as_str()).as_bytes());
-        format!("\"{:016x}\"", digest::join([self.served.version_number().into(), target, self.variant.into()]) as u64)
+        reply::etag(digest::join([self.served.version_number().into(), target, self.variant.into()]))
     }
 
     /// The reply for a client that already has this answer.
     pub fn not_modified(&self) -> Option<Response> {
-        let response = reply::not_modified(&self.headers, || self.etag()).filter(|_| self.method != Method::POST)?;
-        Some(self.label(response, self.etag()))
+        let is_conditional = self.method != Method::POST && self.headers.contains_key(header::IF_NONE_MATCH);
+        let etag = is_conditional.then(|| self.etag())?;
+        Some(self.label(reply::not_modified(&self.headers, &etag)?, etag))
     }
 
     /// A whole answer, or the range of it that was asked for.

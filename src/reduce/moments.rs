@@ -2,8 +2,7 @@
 
 use super::Op;
 use super::strip::Strips;
-use crate::values::vectorised;
-use crate::values::{Array, Number, Scalar, with_number};
+use crate::values::{Array, Number, Scalar, vectorised, with_number};
 
 const LANES: usize = 16;
 

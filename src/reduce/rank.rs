@@ -10,8 +10,7 @@ use bytemuck::Pod;
 
 use super::Stored;
 use super::strip::Strips;
-use crate::values::vectorised;
-use crate::values::{Array, Scalar};
+use crate::values::{Array, Scalar, vectorised};
 
 /// A strip's keys take this much for each step.
 pub(super) const ROW_BYTES: usize = 64;

@@ -111,7 +111,6 @@ impl View {
             // A transfer is copied behind the prefix, where a local file is read straight there.
             let copies = if span.source.as_ref().is_some_and(|source| source.is_remote()) { 2 } else { 1 };
             let (memory, key) = (reader.reserve(copies * len), self.shelf_key(dataset, array, chunk));
-
             let bytes = reader.stored_bytes(variable, &span, &prefix, ticket)?;
             if (bytes.len() - prefix.len()) as u64 == len {
                 return Ok(
